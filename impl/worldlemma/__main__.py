@@ -1,0 +1,5 @@
+"""`python -m worldlemma`."""
+
+from worldlemma.cli import main
+
+main()

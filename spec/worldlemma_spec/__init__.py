@@ -1,0 +1,1 @@
+"""The statements of both papers, as code."""
