@@ -1,0 +1,1 @@
+"""The auditor: measurements of a representation, their calibration, and findings."""
