@@ -1,0 +1,109 @@
+"""The table of tasks, and their registration with Gymnasium."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.classic_control import PendulumEnv
+from numpy.typing import ArrayLike
+
+from worldlemma._errors import InputError
+from worldlemma.envs.bullet import BulletRobot
+from worldlemma.envs.linear import LinearGaussianEnv
+from worldlemma.envs.wrappers import Env, KeepChannels, NoisyObservation, NoisyReward
+
+
+@dataclass(frozen=True)
+class Task:
+    """A body, what is seen of it, and the time limit."""
+
+    body: str
+    channels: tuple[int, ...] | None
+    """The observed channels of the body's own observation. None keeps all of them."""
+    max_steps: int
+
+
+def _views(body: str, size: int, velocities: tuple[int, ...], max_steps: int) -> dict[str, Task]:
+    """The whole observation, all but the velocities (-P), and the velocities alone (-V)."""
+    positions = tuple(channel for channel in range(size) if channel not in velocities)
+    return {
+        body: Task(body, None, max_steps),
+        f"{body}-P": Task(body, positions, max_steps),
+        f"{body}-V": Task(body, velocities, max_steps),
+    }
+
+
+def _robot_views(body: str, *, joints: int, feet: int) -> dict[str, Task]:
+    """A robot shows height, heading (2), velocity (3), roll and pitch; then each joint's angle
+    and speed; then each foot's contact."""
+    velocities = (3, 4, 5, *range(9, 8 + 2 * joints, 2))
+    return _views(body, 8 + 2 * joints + feet, velocities, max_steps=1000)
+
+
+_TASKS = {
+    **_views("Pendulum", 3, velocities=(2,), max_steps=200),
+    **_robot_views("Hopper", joints=3, feet=1),
+    **_robot_views("Walker", joints=6, feet=2),
+    **_robot_views("Ant", joints=8, feet=4),
+    "LinearGaussian": Task("LinearGaussian", None, max_steps=100),
+}
+
+CONTROL_TASKS = tuple(_TASKS)
+"""The names of the tasks with vector observations and continuous actions."""
+
+
+def find_task(name: str) -> Task:
+    """The control task of this name."""
+    if name not in _TASKS:
+        raise InputError(f"Unknown task {name!r}. Use one of {', '.join(CONTROL_TASKS)}.")
+    return _TASKS[name]
+
+
+def make_env(
+    task: str, *, noise: ArrayLike = 0.0, reward_noise: float | None = None, **options: Any
+) -> Env:
+    """One of `CONTROL_TASKS`, with its time limit.
+
+    Args:
+        task: Such as "Hopper-P".
+        noise: Standard deviation of the observation noise: one value or one per channel.
+        reward_noise: That of the reward noise. By default `noise`, as in the CSR-ADM paper,
+            or 0 when `noise` is given per channel.
+        options: For `gymnasium.make`: `render_mode`, `max_episode_steps`, or LinearGaussian's
+            `system`.
+    """
+    find_task(task)
+    return gymnasium.make(
+        f"worldlemma/{task}-v0", noise=noise, reward_noise=reward_noise, **options
+    )
+
+
+def _build(task: str, noise: Any = 0.0, reward_noise: float | None = None, **options: Any) -> Env:
+    """Gymnasium's entry point to every control task."""
+    entry = _TASKS[task]
+    env: Env
+    if entry.body == "Pendulum":
+        env = PendulumEnv(**options)
+    elif entry.body == "LinearGaussian":
+        env = LinearGaussianEnv(**options)
+    else:
+        env = BulletRobot(entry.body, **options)
+    if entry.channels is not None:
+        env = KeepChannels(env, entry.channels)
+    if reward_noise is None:
+        reward_noise = noise if np.ndim(noise) == 0 else 0.0
+    return NoisyReward(NoisyObservation(env, noise), reward_noise)
+
+
+def register_tasks() -> None:
+    """Register each task as `worldlemma/NAME-v0`."""
+    for name, task in _TASKS.items():
+        gymnasium.register(
+            f"worldlemma/{name}-v0",
+            entry_point=f"{__name__}:{_build.__name__}",
+            max_episode_steps=task.max_steps,
+            kwargs={"task": name},
+        )

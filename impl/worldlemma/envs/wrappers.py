@@ -1,0 +1,109 @@
+"""Wrappers that hide part of the state and add seeded Gaussian noise.
+
+None of them passes a clean or hidden value on, whether as an attribute or in `info`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.utils import RecordConstructorArgs
+from numpy.typing import ArrayLike, NDArray
+
+from worldlemma._errors import InputError
+
+Env = gymnasium.Env[Any, Any]
+
+# One seed feeds the task and both noises. These keys keep the three streams independent.
+_OBSERVATION_STREAM, _REWARD_STREAM = 1, 2
+
+
+def checked_noise(std: ArrayLike, channels: int = 1) -> NDArray[np.float64]:
+    """A standard deviation for each channel, from one value or one per channel."""
+    try:
+        levels = np.broadcast_to(np.asarray(std, dtype=np.float64), (channels,))
+    except (TypeError, ValueError):
+        wanted = "one number" if channels == 1 else f"one number, or {channels}: one per channel"
+        raise InputError(f"The noise level is {std!r}. Give {wanted}.") from None
+    if not (np.isfinite(levels) & (levels >= 0)).all():
+        raise InputError(f"The noise level is {std!r}. Give a standard deviation of 0 or more.")
+    return levels
+
+
+def _stream(seed: int | None, key: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(key,)))
+
+
+def _vector_space(env: Env) -> Box:
+    space = env.observation_space
+    if not isinstance(space, Box) or len(space.shape) != 1:
+        raise InputError(
+            f"The observation space is {space}, but a one-dimensional Box is needed. "
+            "Wrap the environment in gymnasium.wrappers.FlattenObservation."
+        )
+    return space
+
+
+class KeepChannels(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
+    """Show only some channels of a vector observation."""
+
+    def __init__(self, env: Env, channels: Sequence[int]) -> None:
+        RecordConstructorArgs.__init__(self, channels=channels)
+        gymnasium.ObservationWrapper.__init__(self, env)
+        space = _vector_space(env)
+        self._channels = np.asarray(channels)
+        self.observation_space = Box(space.low[self._channels], space.high[self._channels])
+
+    def observation(self, observation: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.take(observation, self._channels)
+
+
+class NoisyObservation(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
+    """Add independent N(0, std²) noise to each channel, the first observation included.
+
+    `std` is one value or one per channel. `reset(seed=...)` seeds the noise, apart from the
+    task's own randomness: the same seed and actions give the same states at every noise level.
+    """
+
+    def __init__(self, env: Env, std: ArrayLike) -> None:
+        RecordConstructorArgs.__init__(self, std=std)
+        gymnasium.ObservationWrapper.__init__(self, env)
+        shape = _vector_space(env).shape
+        self._std = checked_noise(std, shape[0])
+        self._noise = _stream(None, _OBSERVATION_STREAM)
+        self.observation_space = Box(-np.inf, np.inf, shape, np.float32)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._noise = _stream(seed, _OBSERVATION_STREAM)
+        return super().reset(seed=seed, options=options)
+
+    def observation(self, observation: NDArray[np.float32]) -> NDArray[np.float32]:
+        noise = self._std * self._noise.standard_normal(len(self._std))
+        return (observation + noise).astype(np.float32)
+
+
+class NoisyReward(gymnasium.RewardWrapper[Any, Any], RecordConstructorArgs):
+    """Add N(0, std²) noise to each reward. Seeded as `NoisyObservation` is."""
+
+    def __init__(self, env: Env, std: float) -> None:
+        RecordConstructorArgs.__init__(self, std=std)
+        gymnasium.RewardWrapper.__init__(self, env)
+        self._std = float(checked_noise(std)[0])
+        self._noise = _stream(None, _REWARD_STREAM)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._noise = _stream(seed, _REWARD_STREAM)
+        return super().reset(seed=seed, options=options)
+
+    def reward(self, reward: SupportsFloat) -> float:
+        return float(reward) + self._std * self._noise.standard_normal()
