@@ -1,0 +1,6 @@
+"""The claims of the auditing paper."""
+
+TITLE = (
+    "A Practical Auditing Framework for World Models: Geometry, Equivariance, and Identifiability"
+)
+CHAPTERS: tuple[str, ...] = ()

@@ -1,0 +1,142 @@
+"""What happens when a claim meets one case: it holds, is violated, or says nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+__all__ = ["Array", "Outcome", "Verdict", "identities"]
+
+Array = NDArray[np.float64]
+
+
+class Verdict(StrEnum):
+    """The three outcomes. Only the first is a pass."""
+
+    HOLDS = "holds"
+    VIOLATED = "violated"
+    VACUOUS = "vacuous"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outcome:
+    """If the hypotheses are met, then `lhs <= rhs` (or `lhs == rhs`) in every entry.
+
+    The sides broadcast, and may differ by `tol + rtol * |rhs|`. NaN on either side is a
+    violation. With an unmet hypothesis, or no entry to compare, the outcome is vacuous.
+
+    >>> print(Outcome(lhs=[1, 3], rhs=2))
+    violated: 3 <= 2 is false at index (1,)
+    """
+
+    lhs: ArrayLike
+    rhs: ArrayLike
+    relation: Literal["<=", "=="] = "<="
+    hypotheses: Mapping[str, bool | np.bool_] = field(default_factory=dict)
+    tol: float = 1e-12
+    rtol: float = 1e-9
+    """The defaults allow for float64 round-off and nothing else."""
+    note: str = ""
+    claim: str = ""
+    """The name of the claim that was judged. `Claim` fills it in."""
+
+    @property
+    def unmet(self) -> list[str]:
+        """The hypotheses that this case does not meet."""
+        return [name for name, met in self.hypotheses.items() if not met]
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.unmet or self._sides()[0].size == 0:
+            return Verdict.VACUOUS
+        return Verdict.HOLDS if np.all(self._excess(self.relation) <= 0) else Verdict.VIOLATED
+
+    @property
+    def holds(self) -> bool:
+        return self.verdict is Verdict.HOLDS
+
+    @property
+    def violated(self) -> bool:
+        return self.verdict is Verdict.VIOLATED
+
+    @property
+    def vacuous(self) -> bool:
+        return self.verdict is Verdict.VACUOUS
+
+    @property
+    def tight(self) -> bool:
+        """It holds, with equality in some entry. 0 = 0 does not count: it pins no constant."""
+        rhs = self._sides()[1]
+        pins = np.isfinite(rhs) & (np.abs(rhs) > self.tol) & (self._excess("==") <= 0)
+        return self.holds and bool(pins.any())
+
+    def worst(self) -> tuple[float, float]:
+        """Both sides at the entry that is furthest from holding, or closest to failing."""
+        lhs, rhs = self._sides()
+        index = self._worst_index()
+        return float(lhs[index]), float(rhs[index])
+
+    def assert_holds(self) -> None:
+        """Raise AssertionError unless it holds. A vacuous outcome raises too."""
+        if not self.holds:
+            raise AssertionError(str(self))
+
+    def assert_tight(self) -> None:
+        """Raise AssertionError unless it holds with equality somewhere."""
+        if not self.tight:
+            raise AssertionError(f"not tight: {self}")
+
+    def __bool__(self) -> bool:
+        return self.holds
+
+    def __str__(self) -> str:
+        if self.vacuous:
+            detail = "needs " + "; ".join(self.unmet) if self.unmet else "nothing to compare"
+        else:
+            lhs, rhs = self.worst()
+            index = self._worst_index()
+            detail = f"{lhs:.10g} {self.relation} {rhs:.10g}"
+            detail += " is false" if self.violated else ""
+            detail += f" at index {index}" if index else ""
+        note = f" ({self.note})" if self.note else ""
+        return f"{self.claim} {self.verdict}: {detail}{note}".lstrip()
+
+    def _sides(self) -> tuple[Array, Array]:
+        lhs, rhs = np.broadcast_arrays(np.asarray(self.lhs, float), np.asarray(self.rhs, float))
+        return lhs, rhs
+
+    def _excess(self, relation: str) -> Array:
+        """By how much each entry misses the relation; infinite for NaN."""
+        lhs, rhs = self._sides()
+        with np.errstate(invalid="ignore", over="ignore"):
+            difference = np.where(lhs == rhs, 0.0, lhs - rhs)
+        miss = np.abs(difference) if relation == "==" else difference
+        allowed = self.tol + self.rtol * np.where(np.isfinite(rhs), np.abs(rhs), 0.0)
+        return np.where(np.isnan(miss), np.inf, miss - allowed)
+
+    def _worst_index(self) -> tuple[int, ...]:
+        excess = self._excess(self.relation)
+        return tuple(int(i) for i in np.unravel_index(np.argmax(excess), excess.shape))
+
+
+def identities(steps: Mapping[str, tuple[Any, Any]]) -> Outcome:
+    """A symbolic proof: it holds if sympy reduces the two sides of each named step to one."""
+    import sympy
+
+    def proved(left: Any, right: Any) -> bool:
+        difference = sympy.simplify(left - right)
+        return bool(difference.is_zero_matrix if difference.is_Matrix else difference == 0)
+
+    unproved = [name for name, sides in steps.items() if not proved(*sides)]
+    return Outcome(
+        hypotheses={"at least one step": bool(steps)},
+        lhs=len(steps) - len(unproved),
+        relation="==",
+        rhs=len(steps),
+        note="not proved: " + "; ".join(unproved) if unproved else "steps proved by sympy",
+    )

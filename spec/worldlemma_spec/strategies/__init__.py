@@ -1,0 +1,1 @@
+"""Hypothesis strategies for the cases that the claims speak of."""
