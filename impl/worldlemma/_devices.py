@@ -10,7 +10,7 @@ from worldlemma._errors import InputError
 def resolve_device(name: str | torch.device | None) -> torch.device:
     """The named device; with no name, CUDA when present and otherwise the CPU."""
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -20,4 +20,6 @@ def resolve_device(name: str | torch.device | None) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         count = torch.cuda.device_count()
         raise InputError(f"Device {name} is not there: torch sees {count} CUDA devices. Use cpu.")
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())  # as tensors name it
     return device

@@ -64,6 +64,8 @@ class Clips:
     """(N, T): the reward that arrived with frame t."""
     is_first: NDArray[np.bool_]
     """(N, T): where the state resets: each clip's first step and each episode's."""
+    extras: NDArray[np.float32] | None = None
+    """(N, T, V): vectors that the model reads beside the frame, passed to `trace` as `extras`."""
 
 
 class Replay(Protocol):

@@ -42,16 +42,16 @@ METRICS = _track(
     effective_rank=("Effective rank", "How many directions the latents spread over."),
     spread=("Latent spread", "Root mean square distance of the latents from their mean."),
     dormant=("Dormant units", "Share of units that barely vary over the inputs."),
-    duplicated=("Duplicated units", "Share of varying units that copy another unit."),
+    duplicated=("Duplicated units", "Share of active units that have a copy."),
     tc_debiased=("TC, debiased", "Gaussian total correlation in nats, less its sampling bias."),
-    tc_score=("Dependence score", "Shrunk total correlation above its null. A score, not nats."),
-    tc_null=("Dependence null", "Shrunk total correlation with every unit shifted in time."),
+    tc_score=("Dependence score", "Shrunk TC per unit, above its null. A score, not nats."),
+    tc_null=("Dependence null", "Shrunk TC per unit, with every unit shifted in time."),
     equivariance_residual=(
         "Equivariance residual",
         "Share of the latent's motion that a fitted linear generator misses on held-out inputs.",
     ),
     equivariance_speed=("Latent speed", "The motion that the equivariance residual is a share of."),
-    aliasing=("Aliasing", "Latent distance moved by a one-pixel shift, over the latent spread."),
+    aliasing=("Aliasing", "Second over first difference under one-pixel shifts: 0 is smooth."),
 )
 
 PRINTED_CHANNELS = ("kappa", "tc", "lee")

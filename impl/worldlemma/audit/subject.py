@@ -1,0 +1,126 @@
+"""The representation under audit, as a checked function of its inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from worldlemma._errors import InputError
+from worldlemma._progress import Progress, silent
+from worldlemma.audit.inputs import Inputs
+
+RowEncoder = Callable[[Tensor, Tensor], Tensor]
+"""Encodes a batch, told which input each of its rows stands in for."""
+
+# Input entries a batch. On a CPU, activations that fit the cache outrun large batches.
+_BATCH_ENTRIES = {"cpu": 32 * 64 * 64 * 3, "cuda": 128 * 64 * 64 * 3}
+
+
+class Subject:
+    """An encoder that has been shown to be a function of each input alone.
+
+    Raises:
+        InputError: If it fails on the inputs, is random, or mixes the rows of a batch.
+    """
+
+    def __init__(
+        self,
+        encoder: RowEncoder,
+        inputs: Inputs,
+        device: torch.device,
+        dtype: torch.dtype,
+        progress: Progress = silent,
+    ) -> None:
+        self._encoder = encoder
+        self.inputs, self.device, self.dtype, self.progress = inputs, device, dtype, progress
+        self.batch = max(1, min(4096, _BATCH_ENTRIES[device.type] // inputs.size))
+        self.layout = torch.contiguous_format
+        rows = torch.arange(min(len(inputs), 8))
+        reference = self._first_answer(rows)
+        self._refuse_unless_a_function(rows, reference)
+        if inputs.are_images:
+            self._prefer_channels_last(rows, reference)
+
+    def take(self, rows: Tensor) -> Tensor:
+        """Those inputs, ready for the encoder."""
+        return self.inputs[rows].to(self.device, self.dtype).contiguous(memory_format=self.layout)
+
+    def __call__(self, x: Tensor, rows: Tensor) -> Tensor:
+        """The latents (B, E) of x, which stands in for those rows. x is left unchanged."""
+        if len(x) > self.batch:
+            pieces = zip(x.split(self.batch), rows.split(self.batch), strict=True)
+            return torch.cat([self(*piece) for piece in pieces])
+        z = self._encoder(x.clone(memory_format=self.layout), rows)
+        if not isinstance(z, Tensor) or z.ndim == 0 or len(z) != len(x) or z.numel() == 0:
+            got = f"shape {tuple(z.shape)}" if isinstance(z, Tensor) else f"a {type(z).__name__}"
+            raise InputError(
+                f"The encoder returned {got} for {len(x)} inputs. "
+                "Wrap it so that it returns one tensor with a row for each input."
+            )
+        if z.dtype not in (torch.float32, torch.float64):
+            raise InputError(
+                f"The encoder returned {z.dtype}, too coarse for finite differences. "
+                "Remove its casts and autocast blocks, so that it computes in float32."
+            )
+        if not math.isfinite(z.detach().sum()):
+            raise InputError(
+                "The encoder returned NaN or infinity. Check its weights and the inputs' scale."
+            )
+        return z.reshape(len(x), -1)
+
+    @cached_property
+    def latents(self) -> Tensor:
+        """The latents of all inputs: (B, E)."""
+        count, latents = len(self.inputs), None
+        for rows in torch.arange(count).split(self.batch):
+            self.progress("latents", int(rows[0]), count)
+            z = self(self.take(rows), rows)
+            latents = z.new_empty(count, z.shape[1]) if latents is None else latents
+            latents[rows[0] : rows[-1] + 1] = z
+        assert latents is not None
+        return latents
+
+    def _first_answer(self, rows: Tensor) -> Tensor:
+        try:
+            return self(self.take(rows), rows).clone()
+        except (RuntimeError, TypeError) as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
+            raise InputError(
+                f"The encoder fails on inputs of shape {(len(rows), *self.inputs.shape)}: {error}. "
+                "Give inputs of the shape that it was trained on, channels first."
+            ) from error
+
+    def _refuse_unless_a_function(self, rows: Tensor, reference: Tensor) -> None:
+        # GPU kernels may add in any order. Noise beyond that would pass for a derivative.
+        rounding = 0.0 if self.device.type == "cpu" else 1e-6
+        if not all(_agree(self(self.take(rows), rows), reference, rounding) for _ in range(3)):
+            raise InputError(
+                "The encoder gave two different answers for the same inputs in eval mode. "
+                "Audit a deterministic part of it: return the mean or the probabilities "
+                "in place of a sample, and turn off dropout, noise and augmentation."
+            )
+        half = rows[: max(2, len(rows) // 2)]
+        if not _agree(self(self.take(half), half), reference[: len(half)], 1e-3):
+            raise InputError(
+                "The encoder's answer for an input depends on the rest of its batch. "
+                "Use running statistics in its normalisation layers."
+            )
+
+    def _prefer_channels_last(self, rows: Tensor, reference: Tensor) -> None:
+        """Convolutions are faster channels-last, but an encoder that calls `view` fails there."""
+        self.layout = torch.channels_last
+        try:
+            works = _agree(self(self.take(rows), rows), reference, 1e-4)
+        except RuntimeError:
+            works = False
+        if not works:
+            self.layout = torch.contiguous_format
+
+
+def _agree(a: Tensor, b: Tensor, tolerance: float) -> bool:
+    return a.shape == b.shape and bool((a - b).abs().max() <= tolerance * b.abs().max())
