@@ -1,0 +1,194 @@
+"""From a file to rows of text: encodings, separators, workbooks and JSON."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import json
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from worldlemma._errors import InputError
+from worldlemma.tables.layout import ROWS_SEARCHED, Row, find_layout
+
+LARGEST_FILE = 256 * 2**20
+"""Bytes, for a workbook once decompressed."""
+MOST_CELLS = 50_000_000
+
+_SEPARATORS = ("\t", ";", "|", ",", " ")
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_FENCE_OR_RULE = re.compile(r"```\w*|(?=.*---)[-:|+ ]+")
+_SAVE_AS_CSV = "Save it as CSV."
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A file's rows that are not blank."""
+
+    rows: list[Row]
+    separator: str = ","
+    ends_mid_line: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def read_grid(path: Path) -> Grid:
+    """Read delimited text, an .xlsx workbook, JSON or JSON Lines, judging by the content."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Name a table file.") from error
+    if len(content) > LARGEST_FILE:
+        raise InputError(f"{path} is over {LARGEST_FILE >> 20} MB. Keep only the rows you need.")
+    if content.startswith(b"PK\x03\x04"):
+        return _workbook(path, content)
+    text = _decode(path, content)
+    if re.match(r'\s*(\{\s*"|\[\s*[\[{\]])', text):
+        return _json(path, text)
+    return _delimited(path, text)
+
+
+def _decode(path: Path, content: bytes) -> str:
+    encodings = [name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)][:1]
+    if not encodings and 0 in content[:2]:
+        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
+    for encoding in encodings or ["utf-8", "cp1252"]:
+        try:
+            text = content.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.replace("\ufeff", "")
+    raise InputError(f"{path} is neither text nor an .xlsx workbook. {_SAVE_AS_CSV}")
+
+
+def _delimited(path: Path, text: str) -> Grid:
+    lines = io.StringIO(text, newline=None).readlines()
+    lines = ["\n" if _FENCE_OR_RULE.fullmatch(line.strip()) else line for line in lines]
+    if lines and (stated := re.match(r'"?sep=(.)', lines[0], re.IGNORECASE)):
+        lines[0], separator = "\n", stated[1]
+    else:
+        separator = _find_separator(lines)
+    try:
+        rows = list(_split(lines, separator))
+    except csv.Error as error:
+        raise InputError(f"Cannot read {path}: {error}. Look for an unclosed quote.") from error
+    return Grid(rows, separator, ends_mid_line=not text.endswith(("\n", "\r")))
+
+
+def _split(lines: list[str], separator: str) -> Iterator[Row]:
+    if separator == " ":
+        lines = [line.strip().removeprefix("# ") + "\n" for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = 1
+    for cells in reader:
+        if any(stripped := [cell.strip() for cell in cells]):
+            yield Row(line, stripped)
+        line = reader.line_num + 1
+
+
+def _find_separator(lines: list[str]) -> str:
+    """The first separator under which a header fits the data, else the first that splits it."""
+    splitting = []
+    for separator in _SEPARATORS:
+        try:
+            rows = list(islice(_split(lines[: 5 * ROWS_SEARCHED], separator), ROWS_SEARCHED))
+        except csv.Error:
+            continue
+        layout = find_layout(rows)
+        if layout is None or layout.width == 1:
+            continue
+        if layout.header is not None and len(rows[layout.header].cells) == layout.width:
+            return separator
+        if separator != " " or layout.header is None:
+            splitting.append(separator)
+    return splitting[0] if splitting else ","
+
+
+def _workbook(path: Path, content: bytes) -> Grid:
+    import openpyxl
+
+    try:
+        size = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
+        if size > LARGEST_FILE:
+            raise InputError(f"{path} unpacks to over {LARGEST_FILE >> 20} MB. {_SAVE_AS_CSV}")
+        with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            sheets = {sheet.title: _sheet_rows(path, sheet) for sheet in book.worksheets}
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl lets the errors of zipfile, zlib and XML through
+        raise InputError(f"Cannot read {path} as an .xlsx workbook. {_SAVE_AS_CSV}") from error
+    filled = {title: rows for title, rows in sheets.items() if find_layout(rows)}
+    if len(filled) > 1:
+        raise InputError(
+            f"{path} has numbers on several sheets: {', '.join(filled)}. "
+            "Save the one you mean as CSV."
+        )
+    return Grid(next(iter(filled.values()), []))
+
+
+def _sheet_rows(path: Path, sheet: Any) -> list[Row]:
+    sheet.reset_dimensions()
+    rows, width = [], 1
+    for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+        width = max(width, len(values))
+        _check_size(path, line * width)
+        if any(cells := [_text(value) for value in values]):
+            rows.append(Row(line, cells))
+    return [Row(line, cells + [""] * (width - len(cells))) for line, cells in rows]
+
+
+def _json(path: Path, text: str) -> Grid:
+    """Records, in a list or one to a line, or TensorBoard's [wall time, step, value] triples."""
+    notes: tuple[str, ...] = ()
+    if text.lstrip().startswith("["):
+        records = list(enumerate(_parse(path, text, 1), start=1))
+    else:
+        lines = [(n, line) for n, line in enumerate(text.split("\n"), start=1) if line.strip()]
+        if len(lines) > 1 and not lines[-1][1].rstrip().endswith("}"):
+            notes = (f"Line {lines.pop()[0]} of {path.name} is cut short and was left out.",)
+        records = [(number, _parse(path, line, number)) for number, line in lines]
+    entries = []
+    for number, record in records:
+        if isinstance(record, list) and len(record) == 3:
+            record = dict(zip(("Wall time", "Step", "Value"), record, strict=True))
+        if not isinstance(record, dict):
+            raise InputError(f"{path}, entry {number}: expected named values. {_SAVE_AS_CSV}")
+        entries.append((number, record))
+    names = list({name: None for _, record in entries for name in record})
+    _check_size(path, len(names) * len(entries))
+    rows = [Row(number, [_text(record.get(name)) for name in names]) for number, record in entries]
+    return Grid([row for row in [Row(0, names), *rows] if any(row.cells)], notes=notes)
+
+
+def _parse(path: Path, text: str, line: int) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        where = line + getattr(error, "lineno", 1) - 1
+        raise InputError(
+            f"{path}, line {where}: this is not a JSON list or one record to a line. "
+            "Mend the line, or save the table as CSV."
+        ) from error
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value).strip()
+
+
+def _check_size(path: Path, cells: int) -> None:
+    if cells > MOST_CELLS:
+        raise InputError(f"{path} has over {MOST_CELLS:,} cells. Keep only the columns you need.")

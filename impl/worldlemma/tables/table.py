@@ -1,0 +1,269 @@
+"""A table's columns, found by name and read as numbers or steps."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from worldlemma._errors import InputError
+from worldlemma._storage import write_file
+from worldlemma.tables.cells import MARKS, is_missing, marks_that_fit, to_number, to_step
+from worldlemma.tables.files import Grid, read_grid
+from worldlemma.tables.layout import Layout, Row, find_layout
+from worldlemma.tables.writing import csv_text, unguarded
+
+_Value = TypeVar("_Value")
+_NAMES_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table's cells as text, in the file's order. Columns are given by position."""
+
+    path: Path
+    names: tuple[str, ...]
+    """As the file spells them. Without a header: "1", "2" and so on."""
+    units: tuple[str, ...] | None
+    """The row of text below the header, if there is one."""
+    columns: tuple[tuple[str, ...], ...]
+    lines: tuple[int, ...]
+    """The line of the file that each row came from."""
+    has_header: bool
+    separator: str
+    decimal: str | None
+    """The decimal mark, if the caller stated it."""
+    notes: tuple[str, ...]
+    """What was left out."""
+
+    def matching(self, *names: str) -> list[int]:
+        """The columns with one of these names, under the strictest spelling that finds any.
+
+        In turn: as written; in any case, without units or punctuation; and without a prefix such
+        as `run name - ` (Weights & Biases) or `train/`.
+        """
+        spellings: tuple[Callable[[str], str], ...] = (str, _simple, _without_run, _leaf)
+        for spell in spellings:
+            wanted = set(names) if spell is str else {_simple(name) for name in names} - {""}
+            if found := [index for index, name in enumerate(self.names) if spell(name) in wanted]:
+                return found
+        return []
+
+    def find(self, name: str, *, aliases: Sequence[str] = (), option: str | None = None) -> int:
+        """The one column called `name`, or failing that one of `aliases`.
+
+        `option` is the command-line option that a message should suggest.
+        """
+        return self.choose(self.matching(name) or self.matching(*aliases), name, option=option)
+
+    def choose(self, found: Sequence[int], name: str, *, option: str | None = None) -> int:
+        """The first of the columns `found` for `name`, provided that they all say the same."""
+        remedy = f"Name the right one with {option}." if option else "Name or rename the column."
+        if not found:
+            has = (
+                f"Its columns are {_listed(self.names)}" if self.has_header else "It has no header"
+            )
+            raise InputError(f"{self.path} has no column {name!r}. {has}. {remedy}")
+        if len({self.columns[index] for index in found}) > 1:
+            names = [self.names[index] for index in found]
+            remedy = remedy if len(set(names)) > 1 else "Rename or remove all but one."
+            raise InputError(
+                f"{self.path} has several columns for {name!r}: {_listed(names)}. {remedy}"
+            )
+        return found[0]
+
+    def numeric_columns(self) -> list[int]:
+        """The columns in which numbers are at least as common as words."""
+        found = []
+        for index, cells in enumerate(self.columns):
+            sample = [cell for cell in cells[:: len(cells) // 200 + 1] if not is_missing(cell)]
+            if sample and 2 * sum(bool(marks_that_fit(cell)) for cell in sample) >= len(sample):
+                found.append(index)
+        return found
+
+    def numbers(self, column: int, *, finite: bool = False) -> NDArray[np.float64]:
+        """A column's values. An empty cell is NaN; with `finite`, it and infinity are refused."""
+        values = self._plain_numbers(column)
+        if values is None:
+            values = np.array(self._read(column, to_number, "a number"), dtype=np.float64)
+        if finite and not np.isfinite(values).all():
+            row = int(np.argmin(np.isfinite(values)))
+            raise InputError(
+                f"{self.place(row, column)} is not a finite number. Fill it in or remove the row."
+            )
+        return values
+
+    def steps(self, column: int) -> NDArray[np.int64]:
+        """A column of whole numbers, which may be written like 50k or 1.5M."""
+        return np.array(self._read(column, to_step, "a step such as 50000 or 50k"), dtype=np.int64)
+
+    def select(self, rows: Iterable[int]) -> Table:
+        """The table of these rows alone, with the decimal mark that the whole table shows."""
+        kept = list(rows)
+        return replace(
+            self,
+            columns=tuple(tuple(cells[row] for row in kept) for cells in self.columns),
+            lines=tuple(self.lines[row] for row in kept),
+            decimal=self._table_mark,
+        )
+
+    def place(self, row: int, column: int) -> str:
+        """Where a cell is and what it holds, to begin a message."""
+        cell = self.columns[column][row]
+        shown = repr(cell[:40]) if cell else "an empty cell"
+        return f"{self.path}, line {self.lines[row]}, column {self.names[column]!r}: {shown}"
+
+    def write(self, path: Path, replaced: Mapping[int, ArrayLike]) -> None:
+        """Write the table as CSV, atomically, with new values in the `replaced` columns.
+
+        Names, units, the other columns, the decimal mark and a tab or semicolon are kept.
+        """
+        columns: list[Iterable[Any]] = list(self.columns)
+        for index, values in replaced.items():
+            columns[index] = np.asarray(values)
+        heading = [row for row in (self.names, self.units) if row and self.has_header]
+        text = csv_text(
+            [*heading, *zip(*columns, strict=True)],
+            separator=self.separator if self.separator in "\t;" else ",",
+            decimal=self._table_mark or ".",
+        )
+        write_file(path, text)
+
+    def _plain_numbers(self, column: int) -> NDArray[np.float64] | None:
+        """The quick way, for a table that can only have decimal points."""
+        if self._table_mark != ".":
+            return None
+        try:
+            return np.array(self.columns[column], dtype=np.float64)
+        except ValueError:
+            return None
+
+    def _read(
+        self, column: int, convert: Callable[[str, str], _Value | None], expected: str
+    ) -> list[_Value]:
+        cells = self.columns[column]
+        mark = self.decimal or _mark_shown(cells) or self._table_mark
+        values = []
+        for row, cell in enumerate(cells):
+            readings = [convert(cell, each) for each in ([mark] if mark else MARKS)]
+            found = [reading for reading in readings if reading is not None]
+            if not found:
+                raise InputError(
+                    f"{self.place(row, column)} is not {expected}. Correct it or remove the row."
+                )
+            if found[0] != found[-1] and not is_missing(cell):
+                raise InputError(
+                    f"{self.place(row, column)} could be {found[0]:g} or {found[1]:g}. "
+                    "Give the decimal mark: --decimal . or --decimal ,"
+                )
+            values.append(found[0])
+        return values
+
+    @cached_property
+    def _table_mark(self) -> str | None:
+        """The decimal mark that the caller stated or the cells show, if it is beyond doubt."""
+        if self.decimal:
+            return self.decimal
+        cells = [cell for column in self.columns for cell in column]
+        if not any("," in cell and marks_that_fit(cell) for cell in cells):
+            # Semicolons suggest a locale in which 1.234 is a thousand and more.
+            return "." if self.separator != ";" else _mark_shown(cells)
+        return _mark_shown(cells)
+
+
+def read_table(path: str | Path, *, decimal: str | None = None) -> Table:
+    """Read CSV with any common separator, an .xlsx workbook, JSON or JSON Lines.
+
+    Args:
+        decimal: "." or ",". Needed only when no cell shows which it is.
+
+    Raises:
+        InputError: If the file holds no table of numbers, or its rows do not fit its header.
+    """
+    path = Path(path)
+    if decimal is not None and decimal not in MARKS:
+        raise InputError(f"The decimal mark is '.' or ',', not {decimal!r}.")
+    grid = read_grid(path)
+    layout = find_layout(grid.rows)
+    if layout is None:
+        raise InputError(f"{path} has no rows of numbers. Export the table again with its data.")
+    if layout.header is None:
+        names = [str(number + 1) for number in range(layout.width)]
+    else:
+        first, *others = grid.rows[layout.header].cells
+        names = [unguarded(name) for name in (first.removeprefix("# "), *others)]
+    rows, notes = _data_rows(path, grid, layout, names)
+    width = len(names)
+    columns = list(zip(*((row.cells + [""] * width)[:width] for row in rows), strict=True))
+    named = layout.header is not None
+    kept = [index for index in range(width) if any(columns[index]) or (named and names[index])]
+    units = None if layout.units is None else grid.rows[layout.units].cells + [""] * width
+    return Table(
+        path=path,
+        names=tuple(names[index] for index in kept),
+        units=None if units is None else tuple(unguarded(units[index]) for index in kept),
+        columns=tuple(tuple(map(unguarded, columns[index])) for index in kept),
+        lines=tuple(row.line for row in rows),
+        has_header=named,
+        separator=grid.separator,
+        decimal=decimal,
+        notes=notes,
+    )
+
+
+def _data_rows(
+    path: Path, grid: Grid, layout: Layout, names: list[str]
+) -> tuple[list[Row], tuple[str, ...]]:
+    """The rows below the header, less comments, repeats of the header and a torn last line."""
+    header = None if layout.header is None else grid.rows[layout.header].cells
+    least = max(index + 1 for index, name in enumerate(names) if name)
+    rows, notes = [], grid.notes
+    for row in grid.rows[layout.first_data :]:
+        short = len(row.cells) < least
+        if row.cells == header or (short and row.cells[0].startswith("#")):
+            continue
+        if short and grid.ends_mid_line and row is grid.rows[-1]:
+            notes += (f"Line {row.line} of {path.name} is cut short and was left out.",)
+        elif short or any(row.cells[len(names) :]):
+            raise InputError(
+                f"{path}, line {row.line}: {len(row.cells)} cells where the table has "
+                f"{len(names)} columns. Give each row one cell per column, and put quotes around "
+                "a cell that holds the separator, such as a number with a decimal comma."
+            )
+        else:
+            rows.append(row)
+    if not rows:
+        raise InputError(f"{path} has no complete row. Export the table again with its data.")
+    return rows, notes
+
+
+def _mark_shown(cells: Iterable[str]) -> str | None:
+    """The decimal mark, if some cells fit only it and none fits only the other."""
+    shown = {marks_that_fit(cell) for cell in set(cells) if "." in cell or "," in cell}
+    certain = [mark for mark in MARKS if (mark,) in shown]
+    return certain[0] if len(certain) == 1 else None
+
+
+def _simple(name: str) -> str:
+    name = re.sub(r"(?<=\S)\s*[(\[][^()\[\]]*[)\]]$", "", unicodedata.normalize("NFKC", name))
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _without_run(name: str) -> str:
+    return _simple(name.rpartition(" - ")[2])
+
+
+def _leaf(name: str) -> str:
+    return _without_run(name.rpartition("/")[2])
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
+    return ", ".join(repr(name[:60]) for name in names[:_NAMES_LISTED]) + more
