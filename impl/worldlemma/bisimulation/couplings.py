@@ -1,0 +1,177 @@
+"""Optimal couplings of many pairs of discrete laws, kept from one ground distance to the next."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worldlemma._errors import InputError
+from worldlemma.bisimulation import simplex
+from worldlemma.bisimulation.checks import Floats, Integers
+from worldlemma.bisimulation.linear import SparseRows
+
+_MAX_SUPPORT = 2**15 - 1  # a tree's nodes are numbered in 16 bits
+_BYTES_PER_NODE = 10
+_PHANTOM_MASS = 2**13  # 2^-49, or 1.8e-15
+
+
+class ConvergenceError(RuntimeError):
+    """No answer could be certified to the accuracy asked for."""
+
+
+class Couplings:
+    """A transport plan for each action, between each given pair of rows of `laws`.
+
+    The p-th root magnifies rounding: masses 0.1 + 0.2 and 0.3 differ by 6e-17, which is 0.009
+    in W_8. So for p > 1 each law gets a phantom point, at no distance from any other, which
+    lets 2^-49 of the mass stay unmoved. W_p is then still a least p-norm over a fixed set of
+    plans, which is all that the contraction needs.
+
+    Args:
+        laws: (N, A, X) probabilities of X points.
+        first, second: The two rows of each pair.
+        p: The order of the Wasserstein distance.
+        order: The points, similar ones together. It only affects the first plans tried.
+    """
+
+    def __init__(
+        self,
+        laws: Floats,
+        first: Integers,
+        second: Integers,
+        p: float,
+        order: Integers | None = None,
+    ) -> None:
+        _, self._actions, points = laws.shape
+        self._p = p
+        self._laws = _sparse(laws, np.arange(points) if order is None else order, phantom=p > 1)
+        sizes = np.diff(self._laws.start).reshape(-1, self._actions)
+        self.largest_tree = 2 * int(sizes.max())
+        self._most_arcs = int(sizes.max(axis=1)[first].sum() + sizes.max(axis=1)[second].sum())
+        nodes = int(sizes.sum(axis=1)[first].sum() + sizes.sum(axis=1)[second].sum())
+        _require_room(nodes, int(sizes.max()))
+
+        self._ground = np.zeros((points + 1, points + 1))  # the phantom comes last
+        self._trees = simplex.Trees(
+            np.ascontiguousarray(first),
+            np.ascontiguousarray(second),
+            np.zeros(nodes, np.uint16),
+            np.zeros(nodes, np.int64),
+        )
+        self._scratch = _scratch(int(sizes.max()), self._actions)
+        self._choice = simplex.Choice(
+            np.empty(len(first)), np.empty(len(first), np.int64), np.empty(len(first), np.int64)
+        )
+        simplex.plant(self._laws, self._trees, self._actions)
+
+    def maximise(
+        self, ground: Floats, immediate: Floats, weight: float, *, improve: bool = True
+    ) -> Floats:
+        """For each pair, the largest over actions of `immediate + weight * W_p(ground)`.
+
+        Without `improve` the plans stay as they are, which gives an upper bound.
+        """
+        self._ground[: ground.shape[0], : ground.shape[1]] = ground
+        simplex.maximise(
+            self._laws,
+            self._trees,
+            self._ground,
+            self._p,
+            np.ascontiguousarray(immediate),
+            weight,
+            improve,
+            self._scratch,
+            self._choice,
+        )
+        if np.isnan(self._choice.value).any():
+            raise ConvergenceError("A transport problem did not reach its optimum.")
+        return self._choice.value.copy()
+
+    def slopes(self) -> SparseRows:
+        """The derivative of the W_p last chosen for each pair, in each pair's ground distance.
+
+        It has meaning when rows and points are the same things: the states of an MDP.
+        """
+        rows = SparseRows(
+            np.zeros(len(self._trees.first) + 1, np.int64),
+            np.empty(self._most_arcs, np.uint32),
+            np.empty(self._most_arcs),
+        )
+        simplex.differentiate(
+            self._laws,
+            self._trees,
+            self._actions,
+            self._ground,
+            self._p,
+            self._choice,
+            self._pair_of,
+            *rows,
+        )
+        return SparseRows(rows.start, rows.column[: rows.start[-1]], rows.value[: rows.start[-1]])
+
+    @cached_property
+    def _pair_of(self) -> NDArray[np.int32]:
+        first, second = self._trees.first, self._trees.second
+        numbers = np.full(self._ground.shape, -1, np.int32)
+        numbers[first, second] = numbers[second, first] = np.arange(len(first))
+        return numbers
+
+
+def transport_distances(
+    laws: Floats, first: Integers, second: Integers, ground: Floats, p: float
+) -> Floats:
+    """W_p between rows `first` and rows `second` of `laws` (N, X)."""
+    unit = power_of_two_near(float(ground.max()))
+    couplings = Couplings(laws[:, None], first, second, p)
+    return couplings.maximise(ground / unit, np.zeros((len(first), 1)), 1.0) * unit
+
+
+def power_of_two_near(size: float) -> float:
+    """A unit to work in. Dividing by it is exact, and keeps what follows far from overflow."""
+    return float(np.ldexp(0.5, np.frexp(size)[1]))
+
+
+def _sparse(laws: Floats, order: Integers, *, phantom: bool) -> simplex.Laws:
+    """The positive masses, as integers that sum to exactly the same total in every law."""
+    points = laws.shape[-1]
+    masses = np.zeros((laws.size // points, points + 1), np.int64)
+    masses[:, :-1] = np.rint(laws.reshape(-1, points)[:, order] * simplex.TOTAL_MASS)
+    masses[:, -1] = _PHANTOM_MASS if phantom else 0
+    masses[np.arange(len(masses)), masses.argmax(axis=1)] += simplex.TOTAL_MASS - masses.sum(axis=1)
+    law, place = np.nonzero(masses)
+    start = np.searchsorted(law, np.arange(len(masses) + 1))
+    return simplex.Laws(
+        start, np.append(order, points)[place].astype(np.uint32), masses[law, place]
+    )
+
+
+def _scratch(support: int, actions: int) -> simplex.Scratch:
+    return simplex.Scratch(
+        cost=np.empty(support * support),
+        high=np.empty(2 * support),
+        low=np.empty(2 * support),
+        depth=np.empty(2 * support, np.int64),
+        stack=np.empty(2 * support, np.int64),
+        bound=np.empty(actions),
+        offset=np.empty(actions, np.int64),
+        exact=np.empty(actions, np.bool_),
+    )
+
+
+def _require_room(nodes: int, support: int) -> None:
+    needed = nodes * _BYTES_PER_NODE
+    if support > _MAX_SUPPORT or needed > _physical_memory():
+        raise InputError(
+            f"The transport plans need {needed / 1e9:.1f} GB for laws of up to {support} points, "
+            "which is too large. Drop negligible probabilities, or use fewer states."
+        )
+
+
+def _physical_memory() -> float:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError):  # Windows, where too large an array fails at once
+        return float("inf")
