@@ -144,20 +144,16 @@ def measure(
     however many the other parts needed.
     """
     fast = protocol == "fast"
-    ordering, probing, starting, shifting, sketching = (
-        torch.Generator().manual_seed(int(s))
-        for s in np.random.SeedSequence(seed).generate_state(5)
-    )
-    order = torch.randperm(len(subject.inputs), generator=ordering)
+    ordering, probing, starting, sketching, rolling = np.random.default_rng(seed).spawn(5)
+    order = torch.from_numpy(ordering.permutation(len(subject.inputs)))
 
-    latents = subject.latents
+    scatter = Scatter(subject.latents)
     subject.progress("dependence", 0, 1)
-    scatter = Scatter(latents)
-    figures = measure_occupancy(latents, scatter, sketching) | measure_dependence(scatter, shifting)
+    figures = measure_occupancy(scatter, sketching) | measure_dependence(scatter, rolling)
     del scatter  # the largest thing in memory
 
-    probed = probe(subject, order, probing, fast=fast)
-    spectrum, notes = measure_jacobian(subject, order, probed.mean_squares, starting)
+    probed = probe(subject, order, _for_torch(probing), fast=fast)
+    spectrum, notes = measure_jacobian(subject, order, probed.mean_squares, _for_torch(starting))
     symmetry = measure_symmetry(subject, order, fast=fast, transforms=transforms, region=region)
     return figures | probed.figures | spectrum | symmetry, notes
 
@@ -187,6 +183,10 @@ def check_protocol(protocol: str) -> None:
     """Refuse an unknown protocol."""
     if protocol not in get_args(ProtocolName):
         raise InputError(f"Unknown protocol {protocol!r}. Use 'fast' or 'paper'.")
+
+
+def _for_torch(rng: np.random.Generator) -> torch.Generator:
+    return torch.Generator().manual_seed(int(rng.integers(2**62)))
 
 
 def _check_symmetries(

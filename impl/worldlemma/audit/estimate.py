@@ -71,15 +71,13 @@ def proportion(hits: int, trials: int) -> Estimate:
     return Estimate(hits / trials, (float(low), float(high)))
 
 
-def median(samples: ArrayLike) -> Estimate:
-    """The median, between order statistics. Fewer than six samples give their whole range."""
-    x = np.sort(np.asarray(samples, dtype=np.float64))
-    n = len(x)
-    value = float(x[(n - 1) // 2] + x[n // 2]) / 2
-    if n < 2 or math.isinf(value):
-        return Estimate(value)
-    outside = max(int((special.bdtr(np.arange(n), n, 0.5) <= 0.025).sum()) - 1, 0)
-    return Estimate(value, (float(x[outside]), float(x[n - 1 - outside])))
+def geometric_mean(samples: ArrayLike) -> Estimate:
+    """The geometric mean of independent samples that are all at least 1."""
+    logarithm = mean(np.log(np.asarray(samples, dtype=np.float64)))
+    if logarithm.interval is None:
+        return Estimate(math.exp(logarithm.value))
+    low, high = logarithm.interval
+    return Estimate(math.exp(logarithm.value), (math.exp(low), math.exp(high)))
 
 
 def root_ratio(numerators: ArrayLike, denominators: ArrayLike) -> Estimate:

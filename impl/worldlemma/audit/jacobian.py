@@ -132,10 +132,11 @@ def measure_jacobian(
 
 
 def _condition(subject: Subject, jacobians: Jacobians) -> estimate.Estimate | Unmeasured:
-    """The median condition number of J U, with U the inputs' leading principal directions.
+    """The condition number of J U, with U the inputs' leading principal directions.
 
     Over all input directions it would be infinite for any encoder that compresses. For the same
-    reason U has no more directions than the latent has units.
+    reason U has no more directions than the latent has units. It varies by orders of magnitude
+    between inputs, so they are averaged geometrically.
     """
     directions = subject.inputs.principal_directions[: subject.latents.shape[1]]
     if len(directions) == 0:
@@ -145,7 +146,7 @@ def _condition(subject: Subject, jacobians: Jacobians) -> estimate.Estimate | Un
     if not largest.any():
         return Unmeasured(_ZERO)
     resolved = smallest > 2 * torch.finfo(subject.dtype).eps * largest
-    return estimate.median(torch.where(resolved, largest / smallest, torch.inf).cpu())
+    return estimate.geometric_mean(torch.where(resolved, largest / smallest, torch.inf).cpu())
 
 
 _ZERO = "The Jacobian is zero: the encoder does not respond to small changes of its input."

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import entr
 
 from worldlemma.audit import estimate
 from worldlemma.audit.estimate import Estimate, Figures, unmeasured
-from worldlemma.audit.inputs import evenly_spaced
-from worldlemma.audit.scatter import Scatter
+from worldlemma.audit.scatter import Array, Scatter
 
 DORMANT_BELOW = 0.025
 """A unit is dormant if its standard deviation is at most this share of the mean unit's."""
@@ -18,75 +18,77 @@ COPY_ABOVE = 0.999
 """A unit is a copy if it correlates with another beyond this, with either sign."""
 
 _RANK_ROWS = 256
-_BLOCKS = 8
+_BLOCKS = 16
 _SKETCH = 64
-_COPY_CANDIDATES = 1024
+_COPY_CANDIDATES = 512
 
 
-def measure_occupancy(latents: Tensor, scatter: Scatter, generator: torch.Generator) -> Figures:
-    """The four figures, for latents (B, D) in time order."""
+def measure_occupancy(scatter: Scatter, rng: np.random.Generator) -> Figures:
+    """The four figures, for latents in time order."""
     figures = _spread_and_dormant(scatter)
-    if not scatter.varies.any():
+    if scatter.units == 0:
         return figures | unmeasured("No unit varies.", "effective_rank", "duplicated")
     return figures | {
-        "effective_rank": _effective_rank(latents),
-        "duplicated": _duplicated(scatter, generator),
+        "effective_rank": _effective_rank(scatter),
+        "duplicated": _duplicated(scatter, rng),
     }
+
+
+def _active(variances: Array, width: int) -> NDArray[np.bool_]:
+    deviations = np.sqrt(variances)
+    return np.greater(deviations, DORMANT_BELOW * deviations.sum() / width)
 
 
 def _spread_and_dormant(scatter: Scatter) -> Figures:
-    def statistics(variances: Tensor) -> tuple[float, float]:
-        deviations = variances.sqrt()
-        dormant = deviations <= DORMANT_BELOW * deviations.mean()
-        return float(variances.sum().sqrt()), float(dormant.double().mean())
+    def statistics(variances: Array) -> tuple[float, float]:
+        active = int(_active(variances, scatter.width).sum())
+        return math.sqrt(variances.sum()), 1 - active / scatter.width
 
-    samples = len(scatter.unit_columns)
-    blocks = scatter.unit_columns.tensor_split(min(samples, 2 * _BLOCKS))
+    samples = scatter.samples
+    length = max(1, min(64, samples // _BLOCKS))
     left_out = []
-    for block in blocks:
-        kept = (1 - block.square().sum(0).double()).clamp(min=0) * samples / (samples - len(block))
-        variances = scatter.variances.clone()
-        variances[scatter.varies] *= kept
-        left_out.append(statistics(variances))
+    for start in np.linspace(0, samples - length, min(samples, _BLOCKS)).astype(int):
+        share = (scatter.standardised(slice(start, start + length)) ** 2).sum(0)
+        kept = (1 - share).clip(min=0) * samples / (samples - length)
+        left_out.append(statistics(scatter.variances * kept))
     spread, dormant = statistics(scatter.variances)
     spreads, dormants = zip(*left_out, strict=True)
     return {
-        "spread": estimate.jackknife(spread, spreads, len(blocks)).clipped(0, math.inf),
-        "dormant": estimate.jackknife(dormant, dormants, len(blocks)).clipped(0, 1),
+        "spread": estimate.jackknife(spread, spreads, samples / length).clipped(0, math.inf),
+        "dormant": estimate.jackknife(dormant, dormants, samples / length).clipped(0, 1),
     }
 
 
-def _effective_rank(latents: Tensor) -> Estimate:
+def _effective_rank(scatter: Scatter) -> Estimate:
     """exp of the entropy of the normalised singular values of up to 256 centred latents."""
 
-    def rank(gram: Tensor) -> float:
-        centred = gram - gram.mean(0) - gram.mean(1, keepdim=True) + gram.mean()
-        singular = torch.linalg.eigvalsh(centred).clamp(min=0).sqrt()
-        return float(torch.special.entr(singular / singular.sum().clamp(min=1e-300)).sum().exp())
+    def rank(gram: Array) -> float:
+        centred = gram - gram.mean(0) - gram.mean(1, keepdims=True) + gram.mean()
+        singular = np.sqrt(np.linalg.eigvalsh(centred).clip(min=0))
+        return math.exp(entr(singular / max(singular.sum(), 1e-300)).sum())
 
-    z = latents[evenly_spaced(len(latents), _RANK_ROWS)].double()
-    z -= z.mean(0)
-    gram = (z @ z.T).cpu()
-    block_of = torch.arange(len(z)) * min(len(z), _BLOCKS) // len(z)
-    left_out = [rank(gram[block_of != b][:, block_of != b]) for b in block_of.unique()]
+    rows = np.linspace(0, scatter.samples - 1, min(scatter.samples, _RANK_ROWS)).astype(np.intp)
+    z = scatter.standardised(rows) * np.sqrt(scatter.variances)
+    gram = z @ z.T
+    block_of = np.arange(len(z)) * min(len(z), _BLOCKS // 2) // len(z)
+    left_out = [rank(gram[np.ix_(block_of != b, block_of != b)]) for b in np.unique(block_of)]
     return estimate.jackknife(rank(gram), left_out, len(left_out)).clipped(1, math.inf)
 
 
-def _duplicated(scatter: Scatter, generator: torch.Generator) -> Estimate:
-    """The share of active units that have a copy, from up to 1,024 checked against all.
+def _duplicated(scatter: Scatter, rng: np.random.Generator) -> Estimate:
+    """The share of active units that have a copy, from up to 512 checked against all.
 
     A random projection of the rows nominates each unit's closest other; the full rows decide.
     """
-    deviations = scatter.variances.sqrt()
-    active = (deviations > DORMANT_BELOW * deviations.mean())[scatter.varies].nonzero()[:, 0]
-    columns = scatter.unit_columns
-    projection = torch.randn(_SKETCH, len(columns), generator=generator).to(columns)
-    sketch = torch.nn.functional.normalize((projection @ columns)[:, active], dim=0)
-    chosen = torch.randperm(len(active), generator=generator)[:_COPY_CANDIDATES].to(active.device)
-    likeness = (sketch[:, chosen].T @ sketch).abs_()
-    likeness[torch.arange(len(chosen)), chosen] = 0
-    best, partners = likeness.max(1)
-    close = best > 0.99
-    pairs = columns[:, active[chosen[close]]] * columns[:, active[partners[close]]]
-    copies = int((pairs.sum(0).abs() > COPY_ABOVE).sum())
-    return estimate.proportion(copies, len(chosen))
+    active = np.flatnonzero(_active(scatter.variances, scatter.width))
+    projection = rng.standard_normal((_SKETCH, scatter.samples), dtype=np.float32)
+    projection -= projection.mean(1, keepdims=True)  # which centres the units
+    sketch = (projection @ scatter.latents)[:, active].astype(np.float64)
+    sketch /= np.linalg.norm(sketch, axis=0).clip(min=1e-300)
+    chosen = rng.permutation(len(active))[:_COPY_CANDIDATES]
+    likeness = np.abs(sketch[:, chosen].T @ sketch)
+    likeness[np.arange(len(chosen)), chosen] = 0
+    close = likeness.max(1) > 0.99
+    units, partners = active[chosen[close]], active[likeness.argmax(1)[close]]
+    correlations = (scatter.standardised(units=units) * scatter.standardised(units=partners)).sum(0)
+    return estimate.proportion(int((np.abs(correlations) > COPY_ABOVE).sum()), len(chosen))

@@ -1,129 +1,125 @@
-"""Second moments of a batch of latents, and the determinants built on them."""
+"""Second moments of a batch of latents, and the determinants built on them.
+
+Everything is in float64, on the CPU: the correlation matrix of a convolutional encoder has
+eigenvalues far below what float32 resolves.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import ArrayLike
-from torch import Tensor
+from numpy.typing import ArrayLike, NDArray
+from scipy.linalg import blas, lapack, solve_triangular
 
 from worldlemma._errors import InputError
 
-_PANEL = 512
-_LARGE = 1024  # the order of matrix from which float32 is tried first
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+_PANEL = 256  # rows or columns converted to float64 at a time
 # A squared pivot is the share of a unit's variance that the earlier units leave unexplained.
-# Below these, it is rounding error.
-_SMALLEST_PIVOT = {torch.float32: 3e-5, torch.float64: 1e-12}
-
-
-@dataclass(frozen=True)
-class Factor:
-    """The Cholesky factor of R + diag(ridge), or with `columns` None, of its B × B dual."""
-
-    log_det: float
-    lower: Tensor
-    columns: Tensor | None
-
-    def log_det_changes(self, blocks: Tensor) -> Tensor:
-        """The change in `log_det` on removing each block (blocks, length) of rows from R."""
-        count, length = blocks.shape
-        rows = blocks.flatten().to(self.lower.device)
-        if self.columns is None:
-            right = torch.nn.functional.one_hot(rows, len(self.lower))
-        else:
-            right = self.columns[rows]
-        solved = torch.linalg.solve_triangular(self.lower, right.to(self.lower).T, upper=False)
-        solved = solved.T.reshape(count, length, -1).double()
-        kept = solved @ solved.mT
-        if self.columns is not None:
-            kept = torch.eye(length).to(kept) - kept
-        # A block that alone spans some direction takes the determinant to rounding error.
-        return torch.log(torch.linalg.eigvalsh(kept).clamp(min=1e-6)).sum(1)
+_SMALLEST_PIVOT = 1e-12
 
 
 class Scatter:
-    """Latents (B, D), centred and standardised.
+    """Latents (B, D), seen as d varying units at mean 0 and length 1.
+
+    The Gram matrix of those standardised columns is the correlation matrix R.
 
     Attributes:
-        varies: (D,) which units are not constant.
-        variances: (D,) in float64, with ddof=1.
-        unit_columns: (B, d), the varying units at mean 0 and length 1. Their Gram matrix is
-            the correlation matrix R.
+        samples: B.
+        width: D.
+        units: d.
+        variances: (d,) with ddof=1.
     """
 
-    def __init__(self, latents: Tensor | ArrayLike) -> None:
-        z = latents.detach() if isinstance(latents, Tensor) else torch.tensor(np.array(latents))
-        if z.ndim != 2 or len(z) < 2 or z.shape[1] == 0:
-            raise InputError(f"Latents have shape {tuple(z.shape)}. Give (B, D) with B ≥ 2.")
-        self._latents = z
-        single = z.dtype == torch.float32 and min(z.shape) >= _LARGE
-        self._standardise(torch.float32 if single else torch.float64)
-        if not self.variances.isfinite().all():
+    def __init__(self, latents: ArrayLike) -> None:
+        tensor: Any = latents
+        z = np.asarray(tensor.detach().cpu() if hasattr(latents, "detach") else latents)
+        if z.ndim != 2 or len(z) < 2 or z.shape[1] == 0 or z.dtype.kind not in "fiub":
+            raise InputError(f"Latents are {z.dtype} {z.shape}. Give numbers (B, D) with B ≥ 2.")
+        lowest, highest = z.min(0), z.max(0)
+        if not (np.isfinite(lowest).all() and np.isfinite(highest).all()):
             raise InputError("The latents hold NaN or infinity. Remove those rows.")
+        varies = lowest < highest
+        self.latents = z if varies.all() else z[:, varies]
+        self.width = z.shape[1]
+        self.samples, self.units = self.latents.shape
+        self._means = self.latents.mean(0, dtype=np.float64)
+        centred = (self.latents[rows] - self._means for rows in _panels(self.samples))
+        squares = np.sum([np.einsum("bd,bd->d", panel, panel) for panel in centred], axis=0)
+        self.variances: Array = squares / (self.samples - 1)
+        self._scales = 1 / np.sqrt(squares)
 
-    def _standardise(self, dtype: torch.dtype) -> None:
-        z = self._latents.to(dtype)
-        z = z - z[0]  # makes a constant unit exactly zero
-        z -= z.mean(0)
-        squares = torch.stack([panel.square().sum(0) for panel in z.split(128)]).double().sum(0)
-        self.variances = squares / (len(z) - 1)
-        self.varies = squares > 0
-        z = z if self.varies.all() else z[:, self.varies]
-        self.unit_columns = z.div_(squares[self.varies].sqrt().to(z))
-        self._correlations: Tensor | None = None
+    def standardised(
+        self, rows: slice | Indices = slice(None), units: slice | Indices = slice(None)
+    ) -> Array:
+        """Part of the standardised (B, d) matrix."""
+        part: Array = self.latents[rows][:, units] - self._means[units]
+        part *= self._scales[units]
+        return part
 
     @cached_property
     def distinct_rows(self) -> int:
         """How many of the latents differ."""
-        weights = torch.arange(1, self.unit_columns.shape[1] + 1).to(self.unit_columns).sin()
-        hashes = [(panel * weights).double().sum(1) for panel in self.unit_columns.split(128)]
-        return len(torch.cat(hashes).unique())
+        return len({hash(row.tobytes()) for row in self.latents})
 
-    def factor(self, ridge: Tensor) -> Factor | None:
-        """Factor R + diag(ridge); None if it is singular.
-
-        A large matrix is tried in float32 first, and again in float64 unless every pivot stands
-        well clear of rounding error.
-        """
-        samples, units = self.unit_columns.shape
-        if samples <= units and not (ridge > 0).all():
+    def factor(self, ridge: Array) -> Factor | None:
+        """Factor R + diag(ridge), for a ridge (d,); None if it is singular."""
+        if self.samples > self.units:
+            return self._cholesky(self._correlations.copy(order="F"), ridge, offset=0.0)
+        if not (ridge > 0).all():
             return None
-        factor = self._primal(ridge) if samples > units else self._dual(ridge)
-        if factor is None and self.unit_columns.dtype == torch.float32:
-            self._standardise(torch.float64)
-            return self.factor(ridge)
-        return factor
+        # det(ZᵀZ + Λ) = det Λ · det(I + Z Λ⁻¹ Zᵀ), which is only B × B.
+        gram = np.zeros((self.samples, self.samples), order="F")
+        for units in _panels(self.units):
+            panel = self.standardised(units=units) / np.sqrt(ridge[units])
+            blas.dsyrk(1.0, panel.T, 1.0, gram, trans=True, lower=True, overwrite_c=True)
+        return self._cholesky(gram, np.ones(self.samples), offset=float(np.log(ridge).sum()))
 
-    def _primal(self, ridge: Tensor) -> Factor | None:
-        if self._correlations is None:
-            self._correlations = _lower_gram(self.unit_columns.T)
-        return _cholesky(self._correlations.clone(), ridge, self.unit_columns)
+    @cached_property
+    def _correlations(self) -> Array:
+        """The lower triangle of R."""
+        gram = np.zeros((self.units, self.units), order="F")
+        for rows in _panels(self.samples if self.units else 0):
+            blas.dsyrk(1.0, self.standardised(rows).T, 1.0, gram, lower=True, overwrite_c=True)
+        return gram
 
-    def _dual(self, ridge: Tensor) -> Factor | None:
-        """det(ZᵀZ + Λ) = det Λ · det(I + Z Λ⁻¹ Zᵀ), which is B × B."""
-        gram = _lower_gram(self.unit_columns * ridge.rsqrt().to(self.unit_columns))
-        factor = _cholesky(gram, ridge.new_ones(len(gram)), None)
-        if factor is None:
+    def _cholesky(self, gram: Array, ridge: Array, *, offset: float) -> Factor | None:
+        diagonal = gram.diagonal() + ridge
+        np.fill_diagonal(gram, diagonal)
+        lower, failed = lapack.dpotrf(gram, lower=True, clean=False, overwrite_a=True)
+        pivots = lower.diagonal() ** 2
+        if failed or (pivots < _SMALLEST_PIVOT * diagonal).any():
             return None
-        return Factor(factor.log_det + float(ridge.log().sum()), factor.lower, None)
+        return Factor(self, offset + float(np.log(pivots).sum()), lower)
 
 
-def _lower_gram(x: Tensor) -> Tensor:
-    """The lower triangle of x xᵀ, for about half the work of the whole."""
-    gram = x.new_zeros(len(x), len(x))
-    for start in range(0, len(x), _PANEL):
-        stop = start + _PANEL
-        torch.mm(x[start:stop], x[:stop].T, out=gram[start:stop, :stop])
-    return gram
+@dataclass(frozen=True)
+class Factor:
+    """The Cholesky factor of R + diag(ridge), or of its B × B dual when B ≤ d."""
+
+    scatter: Scatter
+    log_det: float
+    lower: Array
+
+    def log_det_changes(self, blocks: Indices) -> Array:
+        """The change in `log_det` on removing each block (blocks, length) of rows from R."""
+        rows = blocks.ravel()
+        dual = self.scatter.samples <= self.scatter.units
+        right = (
+            np.arange(len(self.lower)) == rows[:, None] if dual else self.scatter.standardised(rows)
+        )
+        solved = solve_triangular(self.lower, right.T, lower=True, check_finite=False)
+        solved = solved.T.reshape(*blocks.shape, -1)
+        kept = solved @ solved.mT if dual else np.eye(blocks.shape[1]) - solved @ solved.mT
+        # A block that alone spans some direction would take the determinant to rounding error.
+        changes: Array = np.log(np.linalg.eigvalsh(kept).clip(min=1e-6)).sum(1)
+        return changes
 
 
-def _cholesky(gram: Tensor, ridge: Tensor, columns: Tensor | None) -> Factor | None:
-    diagonal = gram.diagonal().add_(ridge.to(gram))
-    lower, failed = torch.linalg.cholesky_ex(gram)
-    pivots = lower.diagonal().double().square()
-    if failed or (pivots < _SMALLEST_PIVOT[gram.dtype] * diagonal).any():
-        return None
-    return Factor(float(pivots.log().sum()), lower, columns)
+def _panels(total: int) -> list[slice]:
+    return [slice(start, start + _PANEL) for start in range(0, total, _PANEL)]

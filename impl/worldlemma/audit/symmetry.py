@@ -17,7 +17,7 @@ from worldlemma.audit.transforms import IMAGE_TRANSFORMS, Transform, within
 
 _FOLDS = 4
 _FEWEST_TO_FIT = 12
-_FITTED_INPUTS = 128
+_FITTED_INPUTS = 96
 _EXACTLY_FITTED_UNITS = 256
 _PRECISION = 0.015
 _MOST = 2048  # inputs that the fast protocol transforms
