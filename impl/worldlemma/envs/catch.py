@@ -16,8 +16,8 @@ Frame = NDArray[np.uint8]
 
 # Lengths are in pixels, and speeds in pixels per step.
 _SIZE = 32
-_RADIUS = 3.0
-_TOP, _FALL, _DROP_STEPS = 3.0, 3.0, 8
+_RADIUS = 5.0
+_TOP, _FALL, _DROP_STEPS = 5.0, 3.0, 6
 _MAX_DRIFT = 1.0
 _PADDLE_ROW, _PADDLE_HALF_WIDTH, _PADDLE_HALF_HEIGHT, _PADDLE_SPEED = 30.0, 4.0, 2.0, 4.0
 _REACH = 5.0
@@ -28,7 +28,7 @@ class CatchEnv(gymnasium.Env[Frame, int]):
     """Move a paddle left (0), not at all (1) or right (2) to catch falling balls.
 
     Each ball starts anywhere along the top, drifts sideways, bounces off the walls and lands
-    after eight steps. A catch earns 1, and every ball can be caught. The episode is truncated
+    after six steps. A catch earns 1, and every ball can be caught. The episode is truncated
     after `balls` landings. Frames are 32x32 RGB, with smooth edges at continuous positions.
     """
 

@@ -1,0 +1,169 @@
+"""A DreamerV3 agent: how it acts, and one update of all its parts.
+
+Rows of experience are dicts of arrays, laid out as in `experience`. Clips are time-major, (T, B).
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from worldlemma.dreamer import losses
+from worldlemma.dreamer.architecture import Architecture
+from worldlemma.dreamer.behaviour import ActorCritic
+from worldlemma.dreamer.config import DreamerConfig
+from worldlemma.dreamer.experience import Rows
+from worldlemma.dreamer.model import WorldModel, decode_reward
+from worldlemma.dreamer.rssm import State, sample_one_hot
+
+_TC_PENALTIES = {"printed": losses.printed_tc_penalty, "corrected": losses.corrected_tc_penalty}
+_MODEL_CLIP, _BEHAVIOUR_CLIP = 100.0, 100.0
+
+
+class Agent(nn.Module):
+    """The world model, the actor and the critic, with their optimiser and random generator."""
+
+    def __init__(self, architecture: Architecture, config: DreamerConfig, device: torch.device):
+        super().__init__()
+        self.config, self.device = config, device
+        seeds = np.random.SeedSequence(config.seed).generate_state(3).tolist()
+        self.world_model = WorldModel(architecture, seed=seeds[0])
+        self.behaviour = ActorCritic(architecture, config, seeds[1])
+        self.to(device)
+        # On the CPU whatever the device, so that a run can continue on another.
+        self.generator = torch.Generator().manual_seed(seeds[2])
+        learners = [*self.behaviour.actor.parameters(), *self.behaviour.critic.parameters()]
+        groups: list[dict[str, Any]] = [
+            {"params": list(self.world_model.parameters()), "lr": config.learning_rate},
+            {"params": learners, "lr": config.behaviour_learning_rate},
+        ]
+        self.optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+        self.state = self.world_model.rssm.initial(config.envs)
+        self._loss_weights = {
+            "reconstruction": 1.0,
+            "reward": config.reward_weight,
+            "continuation": 1.0,
+            "dynamics": 1.0,
+            "representation": 0.1,
+            "tc": config.tc_weight,
+            "actor": 1.0,
+            "critic": 1.0,
+            "replay_critic": 0.3,
+        }
+
+    @torch.no_grad()
+    def act(self, rows: Rows) -> list[int]:
+        """Take in the newest row of each environment, and draw its next action."""
+        now, model = self._tensors(rows), self.world_model
+        embeddings = model.encode(_images(now["observation"]))
+        self.state, _ = model.rssm.observe(
+            self.state, now["action"], embeddings, now["is_first"], self.generator
+        )
+        policy = self.behaviour.policy(self.state.features)
+        return sample_one_hot(policy, self.generator).argmax(-1).tolist()
+
+    def update(self, rows: Rows) -> dict[str, float]:
+        """One gradient step on replayed clips (T, B). Gives each loss, and the policy's entropy."""
+        clips = self._tensors(rows)
+        terms, states = self._world_model_losses(clips)
+        terms |= self._behaviour_losses(clips, states)
+        weighted = [w * terms[name] for name, w in self._loss_weights.items() if name in terms]
+        self.optimiser.zero_grad()
+        torch.stack(weighted).sum().backward()
+        limits = (_MODEL_CLIP, _BEHAVIOUR_CLIP)
+        for group, limit in zip(self.optimiser.param_groups, limits, strict=True):
+            nn.utils.clip_grad_norm_(group["params"], limit, foreach=True)
+        self.optimiser.step()
+        self.behaviour.follow_critic()
+        return dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
+
+    def _world_model_losses(self, clips: dict[str, Tensor]) -> tuple[dict[str, Tensor], State]:
+        model, config = self.world_model, self.config
+        assert model.decoder is not None
+        assert model.reward_head is not None
+        assert model.continue_head is not None
+        frames = clips["observation"].flatten(0, 1)
+        with self._convolution_precision():
+            embeddings = model.encode(_images(frames)).float()
+        states, posterior = self._filter(clips, embeddings.unflatten(0, clips["reward"].shape))
+        order = torch.randperm(len(frames), generator=self.generator).to(self.device)
+        shown = order[:: config.decode_every]
+        with self._convolution_precision():
+            decoded = model.decoder(*(part.flatten(0, 1)[shown] for part in states)).float()
+        # Unlike mse_loss, this keeps the gradient channels-last, which is much faster.
+        pixel_errors = (decoded - _images(frames[shown])).square()
+        prior, features = model.rssm.prior(states.deter), states.features
+        survival = model.continue_head(features)[..., 0]
+        alive = 1 - clips["is_terminal"].float()
+        terms = {
+            "reconstruction": pixel_errors.sum() / len(shown),
+            "reward": losses.two_hot_loss(model.reward_head(features), clips["reward"]).mean(),
+            "continuation": functional.binary_cross_entropy_with_logits(survival, alive),
+            "dynamics": losses.latent_divergence(posterior.detach(), prior).mean(),
+            "representation": losses.latent_divergence(posterior, prior.detach()).mean(),
+        }
+        if config.tc_weight:
+            terms["tc"] = _TC_PENALTIES[config.tc_form](embeddings)
+        return terms, states
+
+    def _filter(self, clips: dict[str, Tensor], embeddings: Tensor) -> tuple[State, Tensor]:
+        """The states (T, B, ·) and their posteriors. Every clip starts from the reset state."""
+        rssm, is_first = self.world_model.rssm, clips["is_first"].clone()
+        is_first[0] = True
+        state, steps = rssm.initial(embeddings.shape[1]), []
+        for action, embedding, first in zip(clips["action"], embeddings, is_first, strict=True):
+            state, posterior = rssm.observe(state, action, embedding, first, self.generator)
+            steps.append((*state, posterior))
+        deter, stoch, posterior = (torch.stack(column) for column in zip(*steps, strict=True))
+        return State(deter, stoch), posterior
+
+    def _behaviour_losses(self, clips: dict[str, Tensor], states: State) -> dict[str, Tensor]:
+        config, behaviour = self.config, self.behaviour
+        alive, going_on = 1 - clips["is_terminal"].float(), 1 - clips["is_last"].float()
+        chosen = slice((config.length - 1) % config.imagine_every, None, config.imagine_every)
+        start = State(*(part[chosen].detach().flatten(0, 1) for part in states))
+        terms, imagined = behaviour.imagination_losses(
+            self.world_model, start, alive[chosen].flatten(), self.generator
+        )
+        # The critic also learns from the replayed rewards, which the model's errors cannot bias.
+        features = states.features
+        logits = behaviour.critic(features)
+        values = decode_reward(logits.detach(), "symlog_bins")
+        values[chosen] = imagined.view_as(values[chosen])
+        returns = losses.lambda_returns(
+            clips["reward"], values, config.discount * alive, config.return_lambda * going_on
+        )
+        replayed = behaviour.critic_loss(features[:-1], logits[:-1], returns)
+        return terms | {"replay_critic": (going_on[:-1] * replayed).mean()}
+
+    def _convolution_precision(self) -> torch.autocast:
+        wanted = self.config.precision == "bfloat16"
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=wanted)
+
+    def _tensors(self, rows: Rows) -> dict[str, Tensor]:
+        return {key: torch.from_numpy(array).to(self.device) for key, array in rows.items()}
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that `restore` needs to continue exactly."""
+        return {
+            "weights": self.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "generator": self.generator.get_state(),
+            "state": tuple(self.state),
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        """Return to a `snapshot`, which may come from another device."""
+        self.load_state_dict(snapshot["weights"])
+        self.optimiser.load_state_dict(snapshot["optimiser"])
+        self.generator.set_state(snapshot["generator"])
+        self.state = State(*(part.to(self.device) for part in snapshot["state"]))
+
+
+def _images(frames: Tensor) -> Tensor:
+    """uint8 frames (B, H, W, C) as images (B, C, H, W) in [0, 1], still channels-last in memory."""
+    return frames.float().div_(255).permute(0, 3, 1, 2)

@@ -1,0 +1,237 @@
+"""The settings of the DreamerV3 trainer, and its presets."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from worldlemma._errors import InputError
+from worldlemma.dreamer.architecture import (
+    Architecture,
+    ImageDecoder,
+    ImageEncoder,
+    Recurrence,
+    Stack,
+    Style,
+)
+
+__all__ = ["PRESETS", "DreamerConfig", "ModelSize"]
+
+
+def _require(owner: object, names: str, low: float, high: float = math.inf) -> None:
+    for name in names.split():
+        value = getattr(owner, name)
+        if not (low <= value <= high and math.isfinite(value)):
+            limits = f"at least {low}" if high == math.inf else f"between {low} and {high}"
+            raise InputError(f"The setting {name} is {value}. It must be finite and {limits}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSize:
+    """The sizes of the world model, the actor and the critic."""
+
+    channels: tuple[int, ...] = (8, 16, 16, 32)
+    """Of the encoder's convolutions, each of which halves the frame. The decoder mirrors them."""
+    kernel: int = 4
+    activation: Literal["silu", "relu"] = "silu"
+    deter: int = 64
+    """The size of the recurrent state."""
+    blocks: int = 0
+    """If positive, the recurrent cell is block-diagonal, as in the official trainer today."""
+    hidden: int = 64
+    groups: int = 8
+    classes: int = 8
+    """The stochastic state is `groups` draws from `classes` classes."""
+    head_layers: int = 1
+    """Hidden layers in the reward and continuation heads."""
+    behaviour_hidden: int = 64
+    behaviour_layers: int = 2
+    """Hidden layers in the actor and the critic."""
+    bins: int = 63
+    """Bins of the reward head and the critic, evenly spaced over [-20, 20] in symlog space."""
+
+    def __post_init__(self) -> None:
+        _require(self, "deter hidden groups behaviour_hidden", 1)
+        _require(self, "kernel classes bins", 2)
+        _require(self, "blocks head_layers behaviour_layers", 0)
+        if not self.channels or min(self.channels) < 2:
+            raise InputError(f"The setting channels is {self.channels}. Give widths of 2 or more.")
+        if self.blocks and (self.deter % self.blocks or self.channels[-1] % self.blocks):
+            raise InputError(f"blocks={self.blocks} must divide deter and the last of channels.")
+
+    @property
+    def stride(self) -> int:
+        """The factor by which the encoder shrinks each side of a frame."""
+        return 1 << len(self.channels)
+
+    def architecture(self, image: tuple[int, int, int], actions: int) -> Architecture:
+        """The world model for frames (H, W, C) whose sides `stride` divides."""
+        style = Style(self.activation)
+        if self.blocks:
+            style = Style(self.activation, norm="rms", eps=1e-4, bias=True)
+        layer, head = Stack((self.hidden,), style), Stack((self.hidden,) * self.head_layers, style)
+        decoder = ImageDecoder(
+            self.channels[::-1],
+            style,
+            grid=(image[0] // self.stride, image[1] // self.stride),
+            kernel=self.kernel,
+            crop=(self.kernel - 1) // 2,
+            blocks=self.blocks,
+            stoch_widths=(2 * self.hidden,) if self.blocks else (),
+            normed_grid=bool(self.blocks),
+            sigmoid=bool(self.blocks),
+        )
+        return Architecture(
+            actions=actions,
+            image=image,
+            encoder=ImageEncoder(self.channels, style, kernel=self.kernel),
+            decoder=decoder,
+            recurrence=Recurrence(self.deter, self.hidden, style, self.blocks, learned_start=False),
+            groups=self.groups,
+            classes=self.classes,
+            prior=Stack((self.hidden,) * (2 if self.blocks else 1), style),
+            posterior=layer,
+            reward=head,
+            reward_bins=self.bins,
+            continuation=head,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DreamerConfig:
+    """One training run. The defaults are the `catch` preset."""
+
+    env: str = "catch"
+    """catch, crafter, pong, pong-84, or a Gymnasium id with uint8 frames and discrete actions."""
+    seed: int = 0
+    steps: int = 24_000
+    """Frames to collect in all, counting each episode's first. Action repeat is not counted."""
+    checkpoint_every: int = 1_200
+    envs: int = 8
+    """Environments played side by side. It must divide `steps` and `checkpoint_every`."""
+    model: ModelSize = ModelSize()  # noqa: RUF009 (frozen)
+
+    prefill: int = 600
+    """Steps before the first update."""
+    replay_size: int = 1_000_000
+    """The most recent steps that updates draw from. The run folder keeps them all."""
+    train_ratio: float = 32.0
+    """Replayed steps for each step collected."""
+    batch: int = 16
+    length: int = 16
+    """An update replays `batch` clips of `length` steps."""
+    decode_every: int = 4
+    """Reconstruct a random one in this many replayed frames. The gradient stays unbiased."""
+    learning_rate: float = 2e-3
+    behaviour_learning_rate: float = 1e-3
+
+    horizon: int = 10
+    """Imagined steps from each starting state."""
+    imagine_every: int = 2
+    """Start imagining from one in this many replayed states."""
+    discount: float = 0.95
+    return_lambda: float = 0.95
+    entropy: float = 3e-3
+    """The weight of the actor's entropy bonus."""
+    reward_weight: float = 1.0
+    """The weight of the reward loss, beside a reconstruction loss summed over pixels."""
+
+    tc_weight: float = 0.0
+    """The auditing paper's λ_TC: the weight of the embeddings' total correlation in the loss."""
+    tc_form: Literal["printed", "corrected"] = "printed"
+    """The printed formula also falls when the embeddings shrink. The corrected one does not."""
+
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the convolutions during updates. Weights and checkpoints are always float32."""
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        _require(self, "steps checkpoint_every envs replay_size batch horizon imagine_every", 1)
+        _require(self, "decode_every", 1)
+        _require(self, "length", 2)
+        _require(self, "seed prefill train_ratio entropy reward_weight tc_weight", 0)
+        _require(self, "learning_rate behaviour_learning_rate discount return_lambda", 0, 1)
+        for name in ("steps", "checkpoint_every"):
+            if (value := getattr(self, name)) % self.envs:
+                fitting = math.ceil(value / self.envs) * self.envs
+                raise InputError(f"envs={self.envs} does not divide {name}={value}. Use {fitting}.")
+        if self.replay_size < self.envs * self.length:
+            raise InputError(
+                f"replay_size must be envs x length = {self.envs * self.length} or more."
+            )
+
+    def updates_due(self, step: int) -> int:
+        """How many updates a run has made once it has collected `step` steps."""
+        waited = max(self.prefill, self.envs * self.length)
+        return int(max(step - waited, 0) * self.train_ratio / (self.batch * self.length))
+
+
+_CRAFTER = DreamerConfig(
+    env="crafter",
+    steps=192_000,
+    checkpoint_every=8_000,
+    model=ModelSize(channels=(8, 16, 24, 24), deter=64, groups=24, classes=4, behaviour_hidden=128),
+    prefill=2_000,
+    batch=8,
+    length=32,
+    learning_rate=1.5e-3,
+    behaviour_learning_rate=3e-4,
+    discount=0.97,
+    reward_weight=10.0,
+)
+
+# The auditing paper's Table 3 and appendix A.6, and the official defaults where it is silent.
+_CRAFTER_PAPER = DreamerConfig(
+    env="crafter",
+    steps=3_500_000,
+    checkpoint_every=50_000,
+    envs=1,
+    model=ModelSize(
+        channels=(128, 192, 256, 256),
+        kernel=5,
+        activation="relu",
+        deter=8192,
+        blocks=8,
+        hidden=1024,
+        groups=32,
+        classes=64,
+        behaviour_hidden=1024,
+        behaviour_layers=3,
+        bins=255,
+    ),
+    prefill=1_024,
+    train_ratio=512.0,
+    batch=16,
+    length=64,
+    learning_rate=3e-4,
+    behaviour_learning_rate=3e-4,
+    decode_every=1,
+    horizon=15,
+    imagine_every=1,
+    discount=0.997,
+    entropy=3e-4,
+    reward_weight=1.0,
+    precision="bfloat16",
+)
+
+PRESETS: dict[str, DreamerConfig] = {
+    "debug": DreamerConfig(
+        steps=192,
+        checkpoint_every=64,
+        envs=2,
+        model=ModelSize(channels=(4, 4, 4), deter=8, hidden=8, groups=2, behaviour_hidden=8),
+        prefill=32,
+        train_ratio=0.5,
+        batch=2,
+        length=4,
+        horizon=2,
+    ),
+    "catch": DreamerConfig(),
+    "crafter": _CRAFTER,
+    "pong": replace(_CRAFTER, env="pong", steps=24_000, checkpoint_every=2_000, envs=1),
+    "crafter-paper": _CRAFTER_PAPER,
+    "pong-paper": replace(
+        _CRAFTER_PAPER, env="pong-84", steps=1_100_000, envs=16, train_ratio=32.0
+    ),
+}

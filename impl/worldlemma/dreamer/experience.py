@@ -1,0 +1,160 @@
+"""Playing environments side by side, and replaying what happened.
+
+A row describes the arrival at one frame: `observation` (H, W, C) uint8, the one-hot `action` that
+led to it, the `reward` that came with it, and `is_first`, `is_last` and `is_terminal`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import NDArray
+
+from worldlemma._errors import InputError
+
+Rows = dict[str, NDArray[Any]]
+
+ENVIRONMENTS = {
+    "catch": EnvSpec("catch", "worldlemma.envs.catch:CatchEnv"),
+    "crafter": EnvSpec("crafter", "worldlemma.envs.crafter:CrafterEnv"),
+    "pong": EnvSpec("pong", "worldlemma.envs.pong:PongEnv"),
+    "pong-84": EnvSpec("pong-84", "worldlemma.envs.pong:PongEnv", kwargs={"size": 84, "stack": 4}),
+}
+
+
+def make_pixel_env(name: str) -> gymnasium.Env[Any, Any]:
+    """One of `ENVIRONMENTS`, or a Gymnasium id, if it has uint8 frames and discrete actions."""
+    import_module("worldlemma.envs")  # registers our own ids
+    try:
+        env = gymnasium.make(ENVIRONMENTS.get(name, name), disable_env_checker=True)
+    except (gymnasium.error.Error, ModuleNotFoundError) as error:
+        raise InputError(
+            f"Cannot make the environment {name!r}: {error} Use one of {', '.join(ENVIRONMENTS)}, "
+            "or a Gymnasium id such as package:Name-v0."
+        ) from error
+    frames, actions = env.observation_space, env.action_space
+    is_image = isinstance(frames, Box) and frames.dtype == np.uint8 and len(frames.shape) in (2, 3)
+    if not (is_image and isinstance(actions, Discrete)):
+        env.close()
+        raise InputError(
+            f"Dreamer needs uint8 frames (H, W, C) and discrete actions. {name} has "
+            f"{frames} and {actions}. Wrap it, and register the wrapped environment."
+        )
+    return env
+
+
+class Player:
+    """One environment, played a row at a time.
+
+    Each episode has its own seed. So its seed and actions are all that must be stored to bring
+    the environment back, which needs no pickle.
+
+    Args:
+        name: As for `make_pixel_env`.
+        seed: Of the episodes' seeds.
+        multiple: Frames are padded with black, below and right, until this divides their sides.
+    """
+
+    def __init__(self, name: str, seed: Sequence[int], multiple: int = 1) -> None:
+        self._env = make_pixel_env(name)
+        space, shape = self._env.action_space, self._env.observation_space.shape
+        assert isinstance(space, Discrete)
+        assert shape is not None
+        height, width, colours = (*shape, 1)[:3]
+        self.image = (height + -height % multiple, width + -width % multiple, colours)
+        self.actions, self._first_action = int(space.n), int(space.start)
+        self._seed, self._episodes = list(seed), 0
+        self._taken: list[int] = []
+        self.row: Rows = {}
+        self.score = 0.0
+        self.info: dict[str, Any] = {}
+
+    @property
+    def length(self) -> int:
+        """The actions taken in this episode."""
+        return len(self._taken)
+
+    def advance(self, action: int) -> Rows:
+        """The next row: the result of `action`, or a new episode's first if the last has ended."""
+        if not self.row or self.row["is_last"]:
+            return self._begin_episode()
+        frame, reward, terminal, truncated, self.info = self._env.step(self._first_action + action)
+        self._taken.append(action)
+        self.score += float(reward)
+        self.row = self._make_row(frame, action, float(reward), terminal, terminal or truncated)
+        return self.row
+
+    def _begin_episode(self) -> Rows:
+        seed = np.random.default_rng([*self._seed, self._episodes]).integers(2**31)
+        frame, self.info = self._env.reset(seed=int(seed))
+        self._episodes, self._taken, self.score = self._episodes + 1, [], 0.0
+        self.row = self._make_row(frame, None, 0.0, False, False)
+        return self.row
+
+    def _make_row(
+        self, frame: Any, action: int | None, reward: float, terminal: bool, last: bool
+    ) -> Rows:
+        padded = np.zeros(self.image, np.uint8)
+        padded[: frame.shape[0], : frame.shape[1]] = np.atleast_3d(frame)
+        return {
+            "observation": padded,
+            "action": (np.arange(self.actions) == action).astype(np.float32),
+            "reward": np.array(reward, np.float32),
+            "is_first": np.array(action is None),
+            "is_last": np.array(last, bool),
+            "is_terminal": np.array(terminal, bool),
+        }
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that `restore` needs."""
+        return {"episodes": self._episodes, "taken": np.array(self._taken, int), "row": self.row}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        """Play the episode again up to a `snapshot`. If it does not repeat, begin another."""
+        self._episodes = snapshot["episodes"] - 1
+        self._begin_episode()
+        for action in snapshot["taken"].tolist():
+            if not self.row["is_last"]:
+                self.advance(action)
+        if not all(np.array_equal(self.row[key], old) for key, old in snapshot["row"].items()):
+            self.row = {}
+
+    def close(self) -> None:
+        self._env.close()
+
+
+def stack_rows(rows: Sequence[Rows], axis: int = 0) -> Rows:
+    """Join rows along a new axis."""
+    return {key: np.stack([row[key] for row in rows], axis) for key in rows[0]}
+
+
+class ReplayBuffer:
+    """The newest `capacity` ticks, where a tick is one row from each environment."""
+
+    def __init__(self, capacity: int) -> None:
+        self.ticks = 0
+        self._capacity = capacity
+        self._arrays: Rows = {}
+
+    def add(self, rows: Rows) -> None:
+        """Append one tick: arrays (envs, ...)."""
+        for key, array in rows.items():
+            if key not in self._arrays:
+                self._arrays[key] = np.zeros((self._capacity, *array.shape), array.dtype)
+            self._arrays[key][self.ticks % self._capacity] = array
+        self.ticks += 1
+
+    def sample(self, batch: int, length: int, random: np.random.Generator) -> Rows:
+        """Clips (length, batch, ...) drawn uniformly. They may cross the end of an episode."""
+        starts = random.integers(
+            max(self.ticks - self._capacity, 0), self.ticks - length + 1, batch
+        )
+        envs = random.integers(self._arrays["reward"].shape[1], size=batch)
+        ticks = (starts + np.arange(length)[:, None]) % self._capacity
+        return {key: array[ticks, envs] for key, array in self._arrays.items()}
