@@ -53,6 +53,8 @@ class BulletRobot(gymnasium.Env[NDArray[np.float32], NDArray[np.float32]]):
         self._task._p = self._simulation
         self._task.physicsClientId = self._simulation.id
         self._task.ownsPhysicsClient = True
+        # This moves only a window's camera, and PyBullet looks for that in simulation 0.
+        self._task.camera_adjust = lambda: None
         # The first reset measures the robot's position before the floor is counted among its
         # parts, and later ones after, so a first episode would differ from its own repeat.
         self._task.reset(seed=0)

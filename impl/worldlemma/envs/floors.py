@@ -12,15 +12,16 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
+from worldlemma._errors import InputError
 from worldlemma.envs.evaluation import evaluate
-from worldlemma.envs.tasks import find_task, make_env
+from worldlemma.envs.tasks import body_of, make_env
 
 # The best constants known, from searches such as `search_constant_action`. Walker's keeps it
 # standing for a while; Ant's braces the legs.
 _BEST_CONSTANTS = {
     "Pendulum": (0.0,),
     "LinearGaussian": (0.0, 0.0),
-    "Hopper": (0.0, 0.0, 0.0),
+    "Hopper": (0.088, 0.117, 0.111),
     "Walker": (0.070, 0.064, -0.022, -0.007, 0.065, 0.036),
     "Ant": (0.0, 0.3, 0.0, -0.3, 0.0, -0.3, 0.0, 0.3),
 }
@@ -39,7 +40,8 @@ class _Blind:
 
 def _action_space(task: str) -> Box:
     with make_env(task) as env:
-        assert isinstance(env.action_space, Box)
+        if not isinstance(env.action_space, Box):
+            raise InputError(f"{task} has the action space {env.action_space}. A Box is needed.")
         return env.action_space
 
 
@@ -53,8 +55,13 @@ def random_floor(task: str, *, episodes: int = 30, seed: int = 0) -> NDArray[np.
 def constant_floor(
     task: str, *, episodes: int = 30, seed: int = 0, action: ArrayLike | None = None
 ) -> NDArray[np.float64]:
-    """Each episode's clean return under one unchanging action: by default the best one known."""
-    constant = _BEST_CONSTANTS[find_task(task).body] if action is None else action
+    """Each episode's clean return under one unchanging action: by default the best one known.
+
+    For an environment that is not one of `CONTROL_TASKS`, the default is searched for.
+    """
+    constant = _BEST_CONSTANTS.get(body_of(task) or "") if action is None else action
+    if constant is None:
+        constant = search_constant_action(task, seed=seed + 1)
     return evaluate(_Blind(lambda: constant), task, episodes=episodes, seed=seed)
 
 

@@ -54,31 +54,50 @@ _TASKS = {
 CONTROL_TASKS = tuple(_TASKS)
 """The names of the tasks with vector observations and continuous actions."""
 
+PIXEL_TASKS = ("Catch", "Crafter", "Pong")
+"""The names of the tasks with frames and discrete actions, for world models."""
 
-def find_task(name: str) -> Task:
-    """The control task of this name."""
-    if name not in _TASKS:
-        raise InputError(f"Unknown task {name!r}. Use one of {', '.join(CONTROL_TASKS)}.")
-    return _TASKS[name]
+
+def body_of(task: str) -> str | None:
+    """What a control task is a view of, such as "Hopper"; None for any other environment."""
+    return _TASKS[task].body if task in _TASKS else None
 
 
 def make_env(
     task: str, *, noise: ArrayLike = 0.0, reward_noise: float | None = None, **options: Any
 ) -> Env:
-    """One of `CONTROL_TASKS`, with its time limit.
+    """A task with its time limit and noise.
 
     Args:
-        task: Such as "Hopper-P".
+        task: One of `CONTROL_TASKS`, such as "Hopper-P"; or the id of any Gymnasium environment
+            with vector observations and a time limit. "module:id" imports the module first.
         noise: Standard deviation of the observation noise: one value or one per channel.
         reward_noise: That of the reward noise. By default `noise`, as in the CSR-ADM paper,
             or 0 when `noise` is given per channel.
         options: For `gymnasium.make`: `render_mode`, `max_episode_steps`, or LinearGaussian's
             `system`.
     """
-    find_task(task)
-    return gymnasium.make(
-        f"worldlemma/{task}-v0", noise=noise, reward_noise=reward_noise, **options
-    )
+    if task in _TASKS:
+        options |= {"noise": noise, "reward_noise": reward_noise}
+        return gymnasium.make(f"worldlemma/{task}-v0", **options)
+    if task not in gymnasium.registry and ":" not in task:
+        raise InputError(
+            f"Unknown task {task!r}. Use a Gymnasium id, or one of {', '.join(CONTROL_TASKS)}."
+        )
+    try:
+        env = gymnasium.make(task, **options)
+    except (gymnasium.error.Error, ImportError) as error:
+        raise InputError(f"Gymnasium cannot make {task}: {error}") from error
+    noisy = _add_noise(env, noise, reward_noise)
+    if env.spec is None or env.spec.max_episode_steps is None:
+        raise InputError(f"{task} has no time limit. Register it with max_episode_steps.")
+    return noisy
+
+
+def _add_noise(env: Env, noise: ArrayLike, reward_noise: Any) -> Env:
+    if reward_noise is None:
+        reward_noise = noise if np.ndim(noise) == 0 else 0.0
+    return NoisyReward(NoisyObservation(env, noise), reward_noise)
 
 
 def _build(task: str, noise: Any = 0.0, reward_noise: float | None = None, **options: Any) -> Env:
@@ -93,9 +112,7 @@ def _build(task: str, noise: Any = 0.0, reward_noise: float | None = None, **opt
         env = BulletRobot(entry.body, **options)
     if entry.channels is not None:
         env = KeepChannels(env, entry.channels)
-    if reward_noise is None:
-        reward_noise = noise if np.ndim(noise) == 0 else 0.0
-    return NoisyReward(NoisyObservation(env, noise), reward_noise)
+    return _add_noise(env, noise, reward_noise)
 
 
 def register_tasks() -> None:
@@ -107,3 +124,6 @@ def register_tasks() -> None:
             max_episode_steps=task.max_steps,
             kwargs={"task": name},
         )
+    for name in PIXEL_TASKS:
+        entry_point = f"worldlemma.envs.{name.lower()}:{name}Env"
+        gymnasium.register(f"worldlemma/{name}-v0", entry_point=entry_point)
