@@ -9,6 +9,9 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# The loops allocate nothing, so they can do without numba's reference counting.
+_OPTIONS = {"error_model": "numpy", "nogil": True, "_nrt": False}
+
 
 def compiled(function: Function) -> Function:
     """Compile on first call, and keep the machine code for later processes.
@@ -18,12 +21,12 @@ def compiled(function: Function) -> Function:
     must share a module.
     """
     try:
-        return cast(Function, numba.njit(function, cache=True, error_model="numpy", nogil=True))
+        return cast(Function, numba.njit(function, cache=True, **_OPTIONS))
     except RuntimeError:  # nowhere to write, so every process compiles afresh
-        return cast(Function, numba.njit(function, error_model="numpy", nogil=True))
+        return cast(Function, numba.njit(function, **_OPTIONS))
 
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only compiled code calls. Its callers' cache holds it."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return cast(Function, numba.njit(function, error_model="numpy", **options))
+    inner = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(function, **_OPTIONS, **inner))

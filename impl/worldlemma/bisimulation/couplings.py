@@ -86,7 +86,7 @@ class Couplings:
             self._scratch,
             self._choice,
         )
-        if np.isnan(self._choice.value).any():
+        if not np.isfinite(self._choice.value).all():
             raise ConvergenceError("A transport problem did not reach its optimum.")
         return self._choice.value.copy()
 
@@ -139,8 +139,8 @@ def _sparse(laws: Floats, order: Integers, *, phantom: bool) -> simplex.Laws:
     points = laws.shape[-1]
     masses = np.zeros((laws.size // points, points + 1), np.int64)
     masses[:, :-1] = np.rint(laws.reshape(-1, points)[:, order] * simplex.TOTAL_MASS)
-    masses[:, -1] = _PHANTOM_MASS if phantom else 0
     masses[np.arange(len(masses)), masses.argmax(axis=1)] += simplex.TOTAL_MASS - masses.sum(axis=1)
+    masses[:, -1] = _PHANTOM_MASS if phantom else 0
     law, place = np.nonzero(masses)
     start = np.searchsorted(law, np.arange(len(masses) + 1))
     return simplex.Laws(
@@ -155,6 +155,7 @@ def _scratch(support: int, actions: int) -> simplex.Scratch:
         low=np.empty(2 * support),
         depth=np.empty(2 * support, np.int64),
         stack=np.empty(2 * support, np.int64),
+        distance=np.empty(actions),
         bound=np.empty(actions),
         offset=np.empty(actions, np.int64),
         exact=np.empty(actions, np.bool_),

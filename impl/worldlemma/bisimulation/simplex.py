@@ -55,6 +55,7 @@ class Scratch(NamedTuple):
     low: Floats
     depth: Integers
     stack: Integers
+    distance: Floats
     bound: Floats
     offset: Integers
     exact: NDArray[np.bool_]
@@ -77,6 +78,12 @@ class _Problem(NamedTuple):
 
 
 @subroutine
+def _up(index: int) -> np.uint64:
+    """An unsigned index, which spares numba the test for counting from the end."""
+    return np.uint64(index)
+
+
+@subroutine
 def _problem(laws: Laws, trees: Trees, pair: int, action: int, actions: int, at: int) -> _Problem:
     one, other = trees.first[pair] * actions + action, trees.second[pair] * actions + action
     sources, sinks = laws.start[one], laws.start[other]
@@ -87,9 +94,9 @@ def _problem(laws: Laws, trees: Trees, pair: int, action: int, actions: int, at:
 @subroutine
 def _arc(laws: Laws, trees: Trees, problem: _Problem, node: int) -> tuple[int, int]:
     """The two points joined by the arc above `node`."""
-    above = int(np.int64(trees.parent[problem.at + node]))
+    above = int(np.int64(trees.parent[_up(problem.at + node)]))
     source, sink = min(node, above), max(node, above) - problem.m
-    return laws.point[problem.sources + source], laws.point[problem.sinks + sink]
+    return laws.point[_up(problem.sources + source)], laws.point[_up(problem.sinks + sink)]
 
 
 @subroutine
@@ -126,7 +133,8 @@ def _plan_distance(laws: Laws, trees: Trees, problem: _Problem, ground: Floats, 
     """(sum of flow * distance^p)^(1/p), without overflow or underflow at any p."""
     total, longest = 0.0, 0.0
     for node in range(1, problem.m + problem.n):
-        flow, length = trees.flow[problem.at + node], ground[_arc(laws, trees, problem, node)]
+        flow = trees.flow[_up(problem.at + node)]
+        length = ground[_arc(laws, trees, problem, node)]
         if p == 1:
             total += flow * (flow > _DUST) * length
         elif flow > 0 and length > longest:
@@ -175,8 +183,8 @@ def _entering_arc(
     best, source, sink = -error, -1, -1
     for scanned in range(1, m + 1):
         for j in range(n):
-            price = (high[row] + high[m + j]) + (low[row] + low[m + j])
-            reduced = cost[row * n + j] * (1 + 4 * EPSILON) - price
+            price = (high[row] + high[_up(m + j)]) + (low[row] + low[_up(m + j)])
+            reduced = cost[_up(row * n + j)] * (1 + 4 * EPSILON) - price
             if reduced < best:
                 best, source, sink = reduced, row, m + j
         row = row + 1 if row + 1 < m else 0
@@ -226,36 +234,38 @@ def _optimise(
     problem: _Problem,
     ground: Floats,
     p: float,
+    distance: float,
     scratch: Scratch,
 ) -> float:
-    """Pivot to an optimal plan. Returns W_p, or NaN if the pivots do not end.
+    """Pivot from a plan of `distance` to an optimal one. Returns W_p, or inf if it never ends.
 
     For p > 1, costs are in units of the current plan's, and are set again whenever it has
     fallen far. They therefore stay in range however large p is.
     """
     sources, sinks, m, n, _ = problem
-    unit, pivots_left = np.inf, 1000 + 100 * m * n
-    while True:
-        distance = _plan_distance(laws, trees, problem, ground, p)
-        if distance == 0 or (unit < np.inf and (p == 1 or _power(distance / unit, p) > 0.01)):
-            return distance
-        unit = distance
+    while distance > 0:
         for i in range(m):
             for j in range(n):
-                length = ground[laws.point[sources + i], laws.point[sinks + j]]
+                length = ground[laws.point[_up(sources + i)], laws.point[_up(sinks + j)]]
                 if p != 1:
-                    length = min(_power(length / unit, p), _COST_CAP)
-                scratch.cost[i * n + j] = length
-        row = 0
+                    length = min(_power(length / distance, p), _COST_CAP)
+                scratch.cost[_up(i * n + j)] = length
+        row, pivots = 0, 0
         while True:
             error = _set_potentials(trees, problem, scratch)
             source, sink, row = _entering_arc(problem, scratch, row, error)
             if source < 0:
                 break
-            if pivots_left == 0:
-                return np.nan
-            pivots_left -= 1
+            if pivots > 1000 + 100 * m * n:
+                return np.inf
             _pivot(trees, problem, scratch.depth, source, sink)
+            pivots += 1
+        if pivots == 0:
+            break
+        before, distance = distance, _plan_distance(laws, trees, problem, ground, p)
+        if p == 1 or _power(distance / before, p) > 0.01:
+            break
+    return distance
 
 
 @compiled
@@ -277,25 +287,24 @@ def maximise(
     plans stand in for optimal ones.
     """
     pairs, actions = immediate.shape
-    bound, offset, exact = scratch.bound, scratch.offset, scratch.exact
+    distance, bound, offset, exact = scratch[5:]
     at = 0
     for pair in range(pairs):
         for action in range(actions):
             problem = _problem(laws, trees, pair, action, actions, at)
-            distance = _plan_distance(laws, trees, problem, ground, p)
-            bound[action] = immediate[pair, action] + weight * distance
+            distance[action] = _plan_distance(laws, trees, problem, ground, p)
+            bound[action] = immediate[pair, action] + weight * distance[action]
             offset[action], exact[action] = at, not improve or min(problem.m, problem.n) == 1
             at += problem.m + problem.n
         while True:
             best = 0
             for action in range(1, actions):
-                if not bound[action] <= bound[best] and bound[best] == bound[best]:
-                    best = action  # NaN leads, so that the caller sees it
+                best = action if bound[action] > bound[best] else best
             if exact[best]:
                 break
             problem = _problem(laws, trees, pair, best, actions, offset[best])
-            distance = _optimise(laws, trees, problem, ground, p, scratch)
-            bound[best], exact[best] = immediate[pair, best] + weight * distance, True
+            least = _optimise(laws, trees, problem, ground, p, distance[best], scratch)
+            bound[best], exact[best] = immediate[pair, best] + weight * least, True
         choice.value[pair], choice.action[pair] = bound[best], best
         choice.offset[pair] = offset[best]
 
