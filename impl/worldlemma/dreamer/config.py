@@ -31,7 +31,7 @@ def _require(owner: object, names: str, low: float, high: float = math.inf) -> N
 class ModelSize:
     """The sizes of the world model, the actor and the critic."""
 
-    channels: tuple[int, ...] = (8, 16, 16, 32)
+    channels: tuple[int, ...] = (8, 16, 16)
     """Of the encoder's convolutions, each of which halves the frame. The decoder mirrors them."""
     kernel: int = 4
     activation: Literal["silu", "relu"] = "silu"
@@ -105,36 +105,36 @@ class DreamerConfig:
     env: str = "catch"
     """catch, crafter, pong, pong-84, or a Gymnasium id with uint8 frames and discrete actions."""
     seed: int = 0
-    steps: int = 24_000
+    steps: int = 19_200
     """Frames to collect in all, counting each episode's first. Action repeat is not counted."""
-    checkpoint_every: int = 1_200
+    checkpoint_every: int = 800
     envs: int = 8
     """Environments played side by side. It must divide `steps` and `checkpoint_every`."""
-    model: ModelSize = ModelSize()  # noqa: RUF009 (frozen)
+    model: ModelSize = ModelSize()
 
     prefill: int = 600
     """Steps before the first update."""
     replay_size: int = 1_000_000
     """The most recent steps that updates draw from. The run folder keeps them all."""
-    train_ratio: float = 32.0
+    train_ratio: float = 16.0
     """Replayed steps for each step collected."""
     batch: int = 16
-    length: int = 16
+    length: int = 8
     """An update replays `batch` clips of `length` steps."""
     decode_every: int = 4
     """Reconstruct a random one in this many replayed frames. The gradient stays unbiased."""
-    learning_rate: float = 2e-3
-    behaviour_learning_rate: float = 1e-3
+    learning_rate: float = 4e-3
+    behaviour_learning_rate: float = 2e-3
 
-    horizon: int = 10
+    horizon: int = 8
     """Imagined steps from each starting state."""
     imagine_every: int = 2
     """Start imagining from one in this many replayed states."""
-    discount: float = 0.95
+    discount: float = 0.9
     return_lambda: float = 0.95
-    entropy: float = 3e-3
+    entropy: float = 1e-2
     """The weight of the actor's entropy bonus."""
-    reward_weight: float = 1.0
+    reward_weight: float = 10.0
     """The weight of the reward loss, beside a reconstruction loss summed over pixels."""
 
     tc_weight: float = 0.0
@@ -171,14 +171,16 @@ _CRAFTER = DreamerConfig(
     env="crafter",
     steps=192_000,
     checkpoint_every=8_000,
-    model=ModelSize(channels=(8, 16, 24, 24), deter=64, groups=24, classes=4, behaviour_hidden=128),
+    model=ModelSize(channels=(8, 16, 24, 24), deter=64, groups=12, classes=8, behaviour_hidden=128),
     prefill=2_000,
-    batch=8,
-    length=32,
+    train_ratio=24.0,
+    batch=12,
+    length=16,
     learning_rate=1.5e-3,
-    behaviour_learning_rate=3e-4,
+    behaviour_learning_rate=5e-4,
+    horizon=10,
     discount=0.97,
-    reward_weight=10.0,
+    entropy=3e-3,
 )
 
 # The auditing paper's Table 3 and appendix A.6, and the official defaults where it is silent.
