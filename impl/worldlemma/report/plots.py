@@ -1,0 +1,279 @@
+"""The report's plots, each a small SVG panel that the page lays out.
+
+Titles and legends are in the HTML, so they wrap on a phone and no user text reaches matplotlib.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from numpy.typing import NDArray
+
+from worldlemma.report import style
+from worldlemma.report.wording import Document, number, percent, tick_text
+
+_WIDTH, _HEIGHT = 3.3, 2.0  # inches
+_LEFT, _RIGHT, _BOTTOM, _TOP = 0.5, 0.14, 0.42, 0.1
+_MOST_MARKERS = 40
+_LOG_RATIO = 100
+_HIGHEST_BOUND_DRAWN = 3.0
+
+Array = NDArray[np.float64]
+
+
+class Stroke(NamedTuple):
+    """How one run's line is drawn."""
+
+    colour: str
+    dash: str = "solid"
+
+
+def run_stroke(index: int) -> Stroke:
+    """A stroke for each run. Colours repeat after eight, with another dash."""
+    turn, colour = divmod(index, len(style.COLOURS))
+    return Stroke(style.COLOURS[colour], ("solid", "dashed", "dotted")[turn % 3])
+
+
+def profile(
+    runs: Sequence[Document], name: str, strokes: Sequence[Stroke], flagged: Sequence[int]
+) -> Figure:
+    """One measure against the step, with its intervals (the paper's Figure 7)."""
+    figure, axes = _panel()
+    series = [_column(run["checkpoints"], name) for run in runs]
+    for run, values, (colour, dash) in zip(runs, series, strokes, strict=True):
+        rows = run["checkpoints"]
+        steps = _column(rows, "step")
+        ends = [row.get("intervals", {}).get(name, [None, None]) for row in rows]
+        low, high = _finite(np.array(ends, dtype=np.float64)).T
+        if len(rows) > _MOST_MARKERS // 4:
+            axes.fill_between(steps, low, high, color=colour, alpha=0.16, linewidth=0)
+        else:
+            axes.vlines(steps, low, high, color=colour, alpha=0.3, linewidth=4)
+        size = 3.2 if len(rows) <= _MOST_MARKERS else 1.4
+        axes.plot(steps, _finite(values), color=colour, ls=dash, lw=1.3, marker="o", ms=size, mew=0)
+        _mark_at_edge(axes, steps[values == math.inf], colour, top=True)
+        _mark_at_edge(axes, steps[values == -math.inf], colour, top=False)
+    for step in flagged if len(flagged) <= 3 else ():
+        axes.axvline(step, color=style.ALERT, linewidth=0.6, alpha=0.35, zorder=1)
+    edge = axes.get_xaxis_transform()
+    axes.plot(
+        flagged,
+        [0] * len(flagged),
+        "|",
+        color=style.ALERT,
+        ms=7,
+        mew=1.4,
+        transform=edge,
+        clip_on=False,
+    )
+    every_step = np.concatenate([_column(run["checkpoints"], "step") for run in runs])
+    _step_axis(axes, every_step)
+    _value_axis(axes, np.concatenate(series))
+    return figure
+
+
+def gap_against_rhs(calibration: Document, colour: str) -> Figure:
+    """The checkpoints under the lines gap = β · RHS (the paper's Figure 5, left)."""
+    figure, axes = _panel(labelled=True, height=2.5)
+    points = calibration["points"]
+    rhs = _column(points, "rhs")
+    reach = np.array([0, 1.06 * rhs.max() or 1])
+    for key, dash in (("beta_star", "solid"), ("beta_90", "dashed"), ("beta_50", "dotted")):
+        if math.isfinite(beta := float(calibration[key])):
+            axes.plot(reach, beta * reach, color=colour, linestyle=dash, linewidth=1.3)
+    _draw_gaps(axes, rhs, points, top=1.15)
+    axes.set(xlim=(-0.03 * reach[1], reach[1]), xlabel="RHS: sum of the scaled channels")
+    axes.set_ylabel("Gap")
+    return figure
+
+
+def bound_through_training(calibration: Document, colour: str) -> Figure:
+    """The gap and β* · RHS against the step (the paper's Figure 5, right)."""
+    figure, axes = _panel(labelled=True, height=2.5)
+    points = calibration["points"]
+    steps, bounds = _column(points, "step"), _column(points, "bound")
+    top = min(max(1.15, 1.05 * bounds.max()), _HIGHEST_BOUND_DRAWN)
+    if calibration["held_out"]:
+        axes.axvspan(*calibration["window"], color=style.GRID, alpha=0.6, linewidth=0, zorder=0)
+    if np.isinf(bounds).all():
+        top = 1.15
+    else:
+        axes.plot(steps, bounds, color=colour, linewidth=1.3)
+    _draw_gaps(axes, steps, points, top=top)
+    _mark_at_edge(axes, steps[bounds > axes.get_ylim()[1]], colour, top=True)
+    _step_axis(axes, steps)
+    axes.set_ylabel("Gap and bound")
+    return figure
+
+
+def permutation_null(calibration: Document, colour: str) -> Figure:
+    """The exact distribution of β* over all pairings (the paper's Figure 6, right)."""
+    figure, axes = _panel(labelled=True)
+    values, shares = np.array(calibration["permutation"]["null"], dtype=np.float64).T
+    values, shares = np.r_[values[0] / 1.1, values, values[-1] * 1.1], np.r_[0, shares, shares[-1]]
+    axes.fill_between(values, shares, step="post", color=style.GRID, linewidth=0)
+    axes.step(values, shares, where="post", color=style.MUTED, linewidth=1.2)
+    if math.isfinite(star := float(calibration["beta_star"])):
+        axes.axvline(star, color=colour, linewidth=1.3)
+        axes.plot([star], [calibration["permutation"]["p"]], "o", color=colour, ms=5, clip_on=False)
+        early = star < math.sqrt(values[0] * values[-1])
+        axes.annotate(
+            f"observed, {number(star)}",
+            (star, 1.08),
+            (4 if early else -4, 0),
+            textcoords="offset points",
+            ha="left" if early else "right",
+            color=colour,
+            fontsize=style.FONT_SIZE,
+        )
+    axes.set(xlim=(values[0], values[-1]), ylim=(0, 1.2), yticks=[0, 0.5, 1])
+    if values[-1] > 10 * values[0]:
+        axes.set_xscale("log")
+        _log_ticks(axes.xaxis, values[-1] / values[0])
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: percent(share)))
+    axes.set(xlabel="β* of a shuffled pairing", ylabel="Pairings at or below")
+    return figure
+
+
+def latent_arrows(picture: Document) -> Figure:
+    """Where rotation moves each frame's latent (the paper's Figure 11 B)."""
+    figure, axes = _plane()
+    points, moves = (np.array(picture[key], np.float64) for key in ("points", "displacements"))
+    axes.plot(*points.T, "o", color=style.INK, ms=2.4, mew=0)
+    if moves.any():
+        axes.quiver(
+            *points.T,
+            *moves.T,
+            color=style.PRINTED,
+            angles="xy",
+            scale_units="xy",
+            scale=1,
+            width=0.005,
+        )
+    axes.update_datalim(points + moves)
+    axes.autoscale_view()
+    return figure
+
+
+def latent_displacements(picture: Document) -> Figure:
+    """The same arrows' tips, with their tails at the origin (the paper's Figure 11 C)."""
+    figure, axes = _plane()
+    axes.axhline(0, color=style.RULE, linewidth=0.8)
+    axes.axvline(0, color=style.RULE, linewidth=0.8)
+    axes.plot([0], [0], "+", color=style.INK, ms=8)
+    moves = np.array(picture["displacements"], np.float64)
+    axes.plot(*moves.T, "o", color=style.PRINTED, ms=3.6, mew=0, alpha=0.75)
+    return figure
+
+
+def to_svg(figure: Figure, prefix: str) -> str:
+    """The figure as an inline SVG that scales with its box. `prefix` keeps its ids unique."""
+    text = io.StringIO()
+    figure.savefig(text, format="svg", transparent=True)
+    svg = text.getvalue()
+    box = re.findall(r'viewBox="[^"]*"', svg)[0]
+    body = svg[svg.index("</metadata>") + len("</metadata>") :]
+    body = re.sub(r'<style.*?</style>|(?<=<g) id="[^"]*"', "", body, flags=re.DOTALL)
+    body = re.sub(r'( id="|href="#|url\(#)', rf"\1{prefix}", body)
+    body = re.sub(r"(\.\d\d)\d{3,}(?=[ \n\")])", r"\1", body)  # hundredths of a point are enough
+    return f'<svg {box} aria-hidden="true">' + re.sub(r"\s+", " ", body).replace("> <", "><")
+
+
+def _panel(*, labelled: bool = False, height: float = _HEIGHT) -> tuple[Figure, Axes]:
+    """Axes at fixed margins, which align across panels and are quicker than automatic layout."""
+    figure = Figure(figsize=(_WIDTH, height))
+    left = _LEFT + 0.06 * labelled
+    box = (
+        left / _WIDTH,
+        _BOTTOM / height,
+        1 - (left + _RIGHT) / _WIDTH,
+        1 - (_BOTTOM + _TOP) / height,
+    )
+    axes = style.style_axes(figure.add_axes(box))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
+    axes.xaxis.set_label_coords(0.5, -0.27 / (height - _BOTTOM - _TOP))
+    axes.yaxis.set_label_coords(-0.4 / (_WIDTH - left - _RIGHT), 0.5)
+    return figure, axes
+
+
+def _plane() -> tuple[Figure, Axes]:
+    figure, axes = _panel(labelled=True, height=2.7)
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.set(xlabel="First principal direction", ylabel="Second principal direction")
+    return figure, axes
+
+
+def _column(rows: Iterable[Document], name: str) -> Array:
+    return np.array([row.get(name) for row in rows], dtype=np.float64)
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _mark_at_edge(axes: Axes, steps: Array, colour: str, *, top: bool) -> None:
+    """Triangles for values that lie beyond the axis."""
+    if steps.size:
+        edge = axes.get_xaxis_transform()
+        heights = np.full(steps.size, 1.0 if top else 0.04)
+        marker = "^" if top else "v"
+        axes.plot(
+            steps, heights, marker, color=colour, ms=4.5, mew=0, transform=edge, clip_on=False
+        )
+
+
+def _draw_gaps(axes: Axes, x: Array, points: Sequence[Document], *, top: float) -> None:
+    gap = _column(points, "gap")
+    inside, covered = (_column(points, key).astype(bool) for key in ("in_window", "covered"))
+    size = 4.2 if len(points) <= _MOST_MARKERS else 2.6
+    axes.axhline(1, color=style.MUTED, linewidth=0.9, linestyle="dashdot")
+    axes.plot(x[inside], gap[inside], "o", color=style.INK, ms=size, mew=0)
+    held_out = ~inside & covered
+    axes.plot(x[held_out], gap[held_out], "D", color=style.INK, mfc="white", ms=size, mew=0.9)
+    axes.plot(x[~covered], gap[~covered], "x", color=style.ALERT, ms=size + 1, mew=1.3)
+    low, high = min(0.0, gap.min()), max(top, 1.08 * gap.max())
+    axes.set_ylim(low - 0.05 * (high - low), high)
+
+
+def _step_axis(axes: Axes, steps: Array) -> None:
+    margin = 0.04 * float(np.ptp(steps)) or 1.0
+    axes.set_xlim(steps.min() - margin, steps.max() + margin)
+    style.format_steps(axes)
+
+
+def _value_axis(axes: Axes, values: Array) -> None:
+    finite = values[np.isfinite(values)]
+    if not finite.size:
+        axes.set_yticks([])
+        every = " or ".join(number(value) for value in np.unique(values[np.isinf(values)]))
+        placed: dict[str, Any] = {"ha": "center", "transform": axes.transAxes}
+        axes.text(
+            0.5, 0.5, f"{every} throughout", color=style.MUTED, size=style.FONT_SIZE, **placed
+        )
+    elif finite.min() > 0 and finite.max() > _LOG_RATIO * finite.min():
+        axes.set_yscale("log")
+        _log_ticks(axes.yaxis, finite.max() / finite.min())
+        axes.text(0, 1.01, "log scale", color=style.MUTED, size=7.5, transform=axes.transAxes)
+    elif not finite.any():
+        axes.set(ylim=(-0.1, 1), yticks=[0])
+    else:
+        # Round-off must not be blown up into a curve.
+        low, high = axes.get_ylim()
+        lacking = max(0.0, 0.005 * np.abs(finite).max() - (high - low)) / 2
+        axes.set_ylim(low - lacking, high + lacking)
+
+
+def _log_ticks(axis: Any, ratio: float) -> None:
+    axis.set_major_locator(LogLocator(subs=(1, 3) if ratio < _LOG_RATIO else (1,), numticks=6))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
+    axis.set_minor_locator(NullLocator())

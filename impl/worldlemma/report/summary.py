@@ -1,0 +1,202 @@
+"""What an audit found, in plain words, for the top of the report and for the terminal."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from worldlemma._storage import strict_json
+from worldlemma.audit.catalogue import CORRECTED_CHANNELS, METRICS, PRINTED_CHANNELS
+from worldlemma.report.wording import (
+    TRACKS,
+    Document,
+    correlation,
+    counted,
+    joined,
+    label,
+    number,
+    step_text,
+    steps_text,
+)
+
+_WIDEST_LINE = 100
+
+
+@dataclass(frozen=True)
+class Fault:
+    """All the findings of one kind in one run, in step order."""
+
+    title: str
+    findings: list[Document]
+    when: str
+
+
+def faults(document: Document) -> list[Fault]:
+    """The findings by kind, the earliest first."""
+    by_kind: dict[str, list[Document]] = {}
+    for finding in sorted(document.get("findings") or [], key=lambda found: found["step"]):
+        by_kind.setdefault(finding["kind"], []).append(finding)
+    rows, grouped = document["checkpoints"], []
+    for kind, findings in by_kind.items():
+        steps = sorted({finding["step"] for finding in findings})
+        when = f"at {steps_text(steps)}"
+        if len(rows) > 1:
+            lasting = steps[-1] == rows[-1]["step"]
+            when += f"; {'present at' if lasting else 'gone by'} the last checkpoint"
+        grouped.append(Fault(kind.replace("_", " ").capitalize(), findings, when))
+    return grouped
+
+
+def verdict(document: Document) -> str:
+    """One sentence on the faults that were looked for."""
+    return str(
+        document.get("verdict")
+        or "This calibrates figures from a table. Looking for faults takes `worldlemma audit`."
+    )
+
+
+def run_sentence(document: Document) -> str:
+    """Which checkpoints there are, and what the return did."""
+    rows = document["checkpoints"]
+    first, last = step_text(rows[0]["step"]), step_text(rows[-1]["step"])
+    span = f"from step {first} to {last}" if len(rows) > 1 else f"at step {last}"
+    text = f"{counted(len(rows), 'checkpoint')}, {span}."
+    scored = [row for row in rows if row.get("return") is not None]
+    if not scored:
+        return f"{text} No return is known."
+    best = max(scored, key=lambda row: row["return"])
+    start, end = number(scored[0]["return"]), number(scored[-1]["return"])
+    if len(scored) == 1:
+        return f"{text} The return at step {step_text(best['step'])} is {end}."
+    if len({number(row["return"]) for row in scored}) == 1:
+        return f"{text} The return stayed at {end}."
+    text += f" The return went from {start} to {end}"
+    if best["return"] == scored[-1]["return"]:
+        return f"{text}, its best."
+    return f"{text}; its best was {number(best['return'])}, at step {step_text(best['step'])}."
+
+
+def bound_sentences(document: Document) -> list[tuple[str | None, str]]:
+    """What each calibration says, with its track. A reason that both share is given once."""
+    reasons = document.get("uncalibrated") or {}
+    sentences: list[tuple[str | None, str]] = [
+        (track, _bound_sentence(document[key]))
+        if document.get(key)
+        else (track, f"Not calibrated. {reasons.get(key, '')}".strip())
+        for key, track in TRACKS.items()
+    ]
+    if not any(document.get(key) for key in TRACKS) and sentences[0][1] == sentences[1][1]:
+        return [(None, sentences[0][1])]
+    return sentences
+
+
+def _bound_sentence(calibration: Document) -> str:
+    star, width = float(calibration["beta_star"]), calibration["width"]["mean"]
+    first, last = (step_text(step) for step in calibration["window"])
+    where = f"the {calibration['count']} checkpoints from step {first} to {last}"
+    if math.isinf(star):
+        return (
+            f"It says nothing here: no finite scale covers {where} (β* = ∞). That is a common "
+            "result of the paper's scaling, and not a fault in the model."
+        )
+    tighter = "Tighter than" if width < 0.995 else "No tighter than"
+    text = (
+        f"{tighter} a constant: on {where} it averages {number(width)} (β* = {number(star)}), "
+        "where a constant gives 1."
+    )
+    if not (held_out := calibration["held_out"]):
+        return f"{text} It was fitted to these same checkpoints, with none held out."
+    count = held_out["count"]
+    ours, constant = (
+        round(count * share)
+        for share in (
+            held_out["coverage_star"],
+            calibration["constant_baseline"]["held_out_coverage"],
+        )
+    )
+    text += (
+        f" It covers {ours} of {counted(count, 'held-out checkpoint')}; the constant, {constant}."
+    )
+    if easy := count - held_out["positive_gaps"]:
+        text += f" Any bound would cover the {easy} that matched or beat the window's best return."
+    return text
+
+
+def correlation_sentence(document: Document) -> str | None:
+    """Whether any measure follows the return more closely than the step number does."""
+    values = {
+        name: entry["levels"]["value"]
+        for name, entry in (document.get("correlations") or {}).items()
+        if entry["levels"]["interval"] is not None
+    }
+    clock = values.pop("step", None)
+    if clock is None or not values:
+        return None
+    best = max(values, key=lambda name: abs(values[name]))
+    named = f"{label(best)} ({METRICS[best].track}, ρ = {correlation(values[best])})"
+    if round(abs(values[best]), 2) <= round(abs(clock), 2):
+        return (
+            "No measure follows the return more closely than the step number does "
+            f"(ρ = {correlation(clock)}). The closest is {named}."
+        )
+    return (
+        f"{named} follows the return most closely; the step number alone has "
+        f"ρ = {correlation(clock)}. The best of {counted(len(values), 'measure')} is "
+        "flattered by chance."
+    )
+
+
+def terminal_summary(documents: Sequence[Document]) -> str:
+    """A few lines for each run: findings first, then the run, its last figures and the bound."""
+    width = max(40, min(shutil.get_terminal_size((_WIDEST_LINE, 0)).columns, _WIDEST_LINE))
+    blocks = []
+    for document in strict_json(documents):
+        lines = [_printable(document["name"])]
+        for indent, text in _terminal_lines(document):
+            lines += textwrap.wrap(
+                _printable(text),
+                width,
+                initial_indent=" " * indent,
+                subsequent_indent=" " * (indent + 2),
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        blocks.append("\n".join(lines))
+    return "\n\n".join(blocks)
+
+
+def _terminal_lines(document: Document) -> Iterator[tuple[int, str]]:
+    if document.get("verdict"):
+        yield 2, verdict(document)
+    for fault in faults(document):
+        latest = fault.findings[-1]
+        yield 2, f"! {fault.title}, {fault.when}. {latest['message']}"
+        if latest.get("remedy"):
+            yield 4, f"Try: {latest['remedy']}"
+    for entry in document.get("unreadable") or []:
+        yield 2, f"! Could not read {entry['path']}: {entry['reason']}"
+    yield 2, run_sentence(document)
+    last = document["checkpoints"][-1]
+    for track, names in zip(TRACKS.values(), (PRINTED_CHANNELS, CORRECTED_CHANNELS), strict=True):
+        if figures := [f"{label(name)} {number(last[name])}" for name in names if name in last]:
+            yield 2, f"Last checkpoint, {track}: {joined(figures)}."
+    for which, sentence in bound_sentences(document):
+        yield 2, f"Bound, {which}: {sentence}" if which else f"Bound: {sentence}"
+    if notes := all_notes(document):
+        yield 2, f"The report has {counted(len(notes), 'note')} on what was assumed or left out."
+
+
+def all_notes(document: Document) -> list[str]:
+    """The run's notes, then each calibration's, without repeats."""
+    notes = list(document.get("notes") or [])
+    for key in TRACKS:
+        notes += document[key]["notes"] if document.get(key) else []
+    return list(dict.fromkeys(notes))
+
+
+def _printable(text: str) -> str:
+    """Names come from the user's files: keep control characters out of the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
