@@ -1,0 +1,31 @@
+"""SAC behind CSR-ADM, its ablations and its baselines, on noisy control tasks."""
+
+from worldlemma.agents.checkpoints import load_policy
+from worldlemma.agents.results import Evaluation, TrainResult, read_result
+from worldlemma.agents.settings import (
+    METHODS,
+    PRESETS,
+    DBCSettings,
+    DMBPSettings,
+    FilterSettings,
+    SACSettings,
+    TrainConfig,
+    configure,
+)
+from worldlemma.agents.training import train
+
+__all__ = [
+    "METHODS",
+    "PRESETS",
+    "DBCSettings",
+    "DMBPSettings",
+    "Evaluation",
+    "FilterSettings",
+    "SACSettings",
+    "TrainConfig",
+    "TrainResult",
+    "configure",
+    "load_policy",
+    "read_result",
+    "train",
+]

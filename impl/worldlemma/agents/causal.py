@@ -1,0 +1,134 @@
+"""CSR-ADM and its ablations, as front ends."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from worldlemma.agents.experience import Array, Trajectory
+from worldlemma.agents.front_end import Encoded, FrontEnd
+from worldlemma.agents.settings import TrainConfig
+from worldlemma.csr import CausalStateFilter, Episode
+from worldlemma.csr.asynchronous import PAPER_DELTA
+
+# The filter's options that each ablation changes. "memory" still trains the observation denoiser,
+# whose loss is what teaches the memory, but the policy is not shown its output.
+_ABLATIONS: dict[str, dict[str, Any]] = {
+    "no-bisimulation": {"bisimulation": False},
+    "reward-denoising": {
+        "bisimulation": False,
+        "denoise_observations": False,
+        "features": ("observation",),
+    },
+    "observation-denoising": {"bisimulation": False, "features": ("observation",)},
+    "memory": {"bisimulation": False, "features": ("memory",)},
+}
+_KEEP_NOISY_REWARDS = ("observation-denoising", "memory")
+
+
+def _filter_options(config: TrainConfig) -> dict[str, Any]:
+    settings = config.filter
+    denoises_rewards = config.method not in _KEEP_NOISY_REWARDS and config.reward_noise_std > 0
+    options = {
+        "noise_std": config.noise or None,
+        "reward_noise_std": config.reward_noise_std if denoises_rewards else None,
+        "delta": config.delta,
+        "seed": config.seed_for("front end"),
+        "features": settings.features,
+        "score": settings.score,
+        "memory_dim": settings.memory_dim,
+        "hidden_dim": settings.hidden_dim,
+        "learning_rate": settings.learning_rate,
+        **_ABLATIONS.get(config.method, {}),
+    }
+    if config.method == "no-bisimulation":
+        options["features"] = tuple(name for name in settings.features if name != "causal")
+    if config.as_printed:
+        # The paper's only feature is its latent: "memory" is that latent before denoising.
+        del options["features"]
+        options |= {"variant": "paper", "delta": config.delta or PAPER_DELTA}
+        if config.method == "memory":
+            options["denoise_observations"] = False
+    return options
+
+
+class CausalFrontEnd(FrontEnd):
+    """A `CausalStateFilter` that learns on the replay: lines 7 to 10 of Algorithm 1."""
+
+    def __init__(
+        self, observation_dim: int, action_dim: int, config: TrainConfig, device: torch.device
+    ) -> None:
+        options = _filter_options(config)
+        self._settings = config.filter
+        self.filter = CausalStateFilter(observation_dim, action_dim, device=device, **options)
+        self.feature_dim = self.filter.feature_dim
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.filter.device)
+
+    def step(
+        self, memory: Array | None, observations: Array, actions: Array
+    ) -> tuple[Array, Array]:
+        state = self.filter.initial_state(len(actions)) if memory is None else self._tensor(memory)
+        features, _, state = self.filter.step(state, observations, actions)
+        return features, state.cpu().numpy()
+
+    def first_features(self, observations: Tensor) -> Tensor:
+        state = self.filter.initial_state(len(observations)).to(observations.device)
+        no_action = observations.new_zeros(len(observations), self.filter.action_dim)
+        return self.filter.advance(state, observations, no_action)[0]
+
+    def denoise_rewards(self, memory: Array, actions: Array, rewards: Array) -> Array:
+        if self.filter.settings.reward_noise_std is None:
+            return rewards
+        return self.filter.step_reward(self._tensor(memory), actions, rewards)
+
+    def encode(self, episodes: Sequence[Trajectory]) -> list[Encoded]:
+        keeps_rewards = self.filter.settings.reward_noise_std is None
+        replayed = self.filter.replay([Episode(*episode[:3]) for episode in episodes])
+        return [
+            Encoded(
+                each.features,
+                episode.rewards if keeps_rewards else each.rewards,
+                each.state[None].cpu().numpy(),
+            )
+            for episode, each in zip(episodes, replayed, strict=True)
+        ]
+
+    def learn(self, episodes: Sequence[Trajectory], new_steps: int | None) -> dict[str, float]:
+        if new_steps is None:
+            observations, actions, rewards, _ = zip(*episodes, strict=True)
+            self.filter.fit(observations, actions, rewards, updates=self._settings.first_updates)
+            return {}
+        updates = int(np.ceil(self._settings.updates_per_step * new_steps))
+        if not updates:
+            return {}
+        seen, fresh = _split_off(episodes, new_steps)
+        losses = self.filter.learn([*seen, *fresh], updates=updates, fresh=len(fresh))
+        return {f"filter/{name}_loss": loss for name, loss in losses.items()}
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {"filter": torch.frombuffer(bytearray(self.filter.to_bytes()), dtype=torch.uint8)}
+
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        content = tensors["filter"].numpy().tobytes()
+        self.filter = CausalStateFilter.from_bytes(content, device=self.filter.device)
+
+
+def _split_off(episodes: Sequence[Trajectory], steps: int) -> tuple[list[Episode], list[Episode]]:
+    """All but the last `steps` steps, and those steps. The cut may fall inside an episode."""
+    earlier: list[Episode] = []
+    later: list[Episode] = []
+    remaining = sum(episode.steps for episode in episodes) - steps
+    for trajectory in episodes:
+        cut = int(np.clip(remaining, 0, trajectory.steps))
+        if cut > 0:
+            earlier.append(Episode(*trajectory.beginning(cut)[:3]))
+        if cut < trajectory.steps:
+            later.append(Episode(*trajectory[:3]).cut(cut, trajectory.steps + 1))
+        remaining -= trajectory.steps
+    return earlier, later

@@ -1,0 +1,123 @@
+"""What stands between the observations and SAC, and the one that only stacks frames.
+
+Shape letters: B episodes side by side, T steps, D observed channels, A actions, F features.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from worldlemma.agents.experience import Array, Trajectory
+
+
+class Encoded(NamedTuple):
+    """One episode through a front end."""
+
+    features: Array
+    """(T + 1, F)."""
+    rewards: Array
+    """(T,), denoised if the front end does that."""
+    memory: Array
+    """(1, ·), after the last observation."""
+
+
+class FrontEnd:
+    """A causal map from an episode so far to features. By default it has nothing to learn."""
+
+    feature_dim: int
+
+    def step(
+        self, memory: Array | None, observations: Array, actions: Array
+    ) -> tuple[Array, Array]:
+        """Features (B, F) and the new memory, given observations and the actions that led to them.
+
+        `memory` is None at the first step, where `actions` is zero.
+        """
+        raise NotImplementedError
+
+    def first_features(self, observations: Tensor) -> Tensor:
+        """The features of episodes' first observations, differentiably."""
+        raise NotImplementedError
+
+    def denoise_rewards(self, memory: Array, actions: Array, rewards: Array) -> Array:
+        """The rewards (B,) to learn from, given the memory in which the actions were chosen."""
+        return rewards
+
+    def encode(self, episodes: Sequence[Trajectory]) -> list[Encoded]:
+        """What `step` and `denoise_rewards` would give, for many episodes at once."""
+        encoded = {}
+        for group in _similar_lengths(episodes):
+            members = [episodes[index] for index in group]
+            encoded.update(zip(group, self._encode_together(members), strict=True))
+        return [encoded[index] for index in range(len(episodes))]
+
+    def _encode_together(self, episodes: Sequence[Trajectory]) -> Iterator[Encoded]:
+        """Step through episodes, longest first, dropping each from the batch when it ends."""
+        lengths = np.array([episode.steps + 1 for episode in episodes])
+        observations, actions = (
+            np.zeros((lengths[0], len(episodes), array.shape[1]), np.float32)
+            for array in (episodes[0].observations, episodes[0].actions)
+        )
+        for index, episode in enumerate(episodes):
+            observations[: lengths[index], index] = episode.observations
+            actions[1 : lengths[index], index] = episode.actions
+        features = np.zeros((lengths[0], len(episodes), self.feature_dim), np.float32)
+        features[0], memory = self.step(None, observations[0], actions[0])
+        for t in range(1, lengths[0]):
+            live = slice(np.count_nonzero(lengths > t))
+            stepped = self.step(memory[live], observations[t, live], actions[t, live])
+            features[t, live], memory[live] = stepped
+        for index, episode in enumerate(episodes):
+            yield Encoded(features[: lengths[index], index], episode.rewards, memory[[index]])
+
+    def learn(self, episodes: Sequence[Trajectory], new_steps: int | None) -> dict[str, float]:
+        """Train on `episodes`, and give figures to log. Earlier features are void afterwards.
+
+        `new_steps` have been taken since the last call; None marks the first.
+        """
+        return {}
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All that has been learned, with what learning needs to continue."""
+        return {}
+
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        """Continue from `tensors`."""
+
+
+def _similar_lengths(episodes: Sequence[Trajectory], rows: int = 2**17) -> Iterator[list[int]]:
+    """Groups of indices, longest episodes first, each of about `rows` steps once padded."""
+    order = sorted(range(len(episodes)), key=lambda index: -episodes[index].steps)
+    while order:
+        count = max(1, rows // (episodes[order[0]].steps + 1))
+        yield order[:count]
+        order = order[count:]
+
+
+class FrameStack(FrontEnd):
+    """The last `frames` observations, newest first, with the actions between them.
+
+    Before an episode's start, its first observation repeats and the actions are zero. One frame
+    is the raw observation.
+    """
+
+    def __init__(self, observation_dim: int, action_dim: int, frames: int) -> None:
+        self._frames, self._action_dim = frames, action_dim
+        self.feature_dim = frames * observation_dim + (frames - 1) * action_dim
+
+    def step(
+        self, memory: Array | None, observations: Array, actions: Array
+    ) -> tuple[Array, Array]:
+        if memory is None:
+            memory = self.first_features(torch.tensor(observations)).numpy()
+        features = np.concatenate([observations, actions, memory], axis=1)[:, : self.feature_dim]
+        return features, features
+
+    def first_features(self, observations: Tensor) -> Tensor:
+        frame = torch.nn.functional.pad(observations, (0, self._action_dim))
+        return frame.repeat(1, self._frames)[:, : self.feature_dim]

@@ -1,0 +1,117 @@
+"""The training environment, and the record of what the agent saw in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.wrappers import RecordEpisodeStatistics
+
+from worldlemma._errors import InputError
+from worldlemma.agents.experience import Array, Trajectory
+from worldlemma.agents.settings import TrainConfig
+from worldlemma.envs import NoisyReward, make_env
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """The size of an observation and the bounds of an action."""
+
+    observation_dim: int
+    action_low: tuple[float, ...]
+    action_high: tuple[float, ...]
+
+    @property
+    def action_dim(self) -> int:
+        return len(self.action_low)
+
+    def scale(self, actions: Array) -> Array:
+        """Actions in [-1, 1] to the task's own range."""
+        low, high = np.array(self.action_low), np.array(self.action_high)
+        return (low + (high - low) * (actions + 1.0) / 2).astype(np.float32)
+
+
+class Outcome(NamedTuple):
+    """What the agent is told of one step."""
+
+    observation: Array
+    reward: float
+    terminated: bool
+    ended: bool
+    """By termination or by the time limit."""
+
+
+class Interaction:
+    """Episodes of a task, one after another. Episode n depends on the seed, n and the actions."""
+
+    def __init__(self, config: TrainConfig) -> None:
+        self._seed = config.seed_for("episodes")
+        task = make_env(config.task, noise=config.noise, reward_noise=0.0)
+        self._tally = RecordEpisodeStatistics(task, buffer_length=1)
+        self._env = NoisyReward(self._tally, config.reward_noise_std)
+        space = task.action_space
+        if not (isinstance(space, Box) and len(space.shape) == 1 and space.is_bounded()):
+            task.close()
+            raise InputError(
+                f"{config.task} has the action space {space}, but SAC needs a bounded, "
+                "one-dimensional Box. For others, use CausalStateWrapper with another algorithm."
+            )
+        (size,) = task.observation_space.shape or ()
+        self.spaces = Spaces(size, tuple(space.low.tolist()), tuple(space.high.tolist()))
+        self.finished: list[Trajectory] = []
+        self._observations: list[Array] = []
+        self._actions: list[Array] = []
+        self._rewards: list[float] = []
+
+    def close(self) -> None:
+        self._env.close()
+
+    def begin(self) -> None:
+        """Start the next episode."""
+        observation, _ = self._env.reset(seed=self._seed + len(self.finished))
+        self._observations, self._actions, self._rewards = [observation], [], []
+        self._require_finite(observation, 0.0)
+
+    def step(self, action: Array) -> Outcome:
+        """Take an action (A,) in [-1, 1]. After one that ends the episode, call `begin`."""
+        observation, reward, terminated, truncated, _ = self._env.step(self.spaces.scale(action))
+        self._require_finite(observation, float(reward))
+        self._observations.append(observation)
+        self._actions.append(action)
+        self._rewards.append(float(reward))
+        if terminated or truncated:
+            self.finished.append(self.current()._replace(terminated=bool(terminated)))
+        return Outcome(observation, float(reward), terminated, terminated or truncated)
+
+    def current(self) -> Trajectory:
+        """The episode in progress."""
+        actions = np.array(self._actions, np.float32).reshape(-1, self.spaces.action_dim)
+        rewards = np.array(self._rewards, np.float32)
+        return Trajectory(np.array(self._observations, np.float32), actions, rewards, False)
+
+    def last_clean_return(self) -> float:
+        """Of the last finished episode. For the log alone."""
+        return float(self._tally.return_queue[-1])
+
+    def return_to(self, episode: Trajectory) -> bool:
+        """Reach the end of an interrupted episode by repeating its actions, and say if that worked.
+
+        A task that does not repeat itself gets a new episode, and the old one counts as cut short.
+        """
+        earlier = len(self.finished)
+        self.begin()
+        ended = any(self.step(action).ended for action in episode.actions)
+        if not ended and np.array_equal(self.current().observations, episode.observations):
+            return True
+        self.finished[earlier:] = [episode] if episode.steps else []
+        self.begin()
+        return False
+
+    def _require_finite(self, observation: Array, reward: float) -> None:
+        if not np.isfinite(observation.sum() + reward):
+            raise InputError(
+                f"The task gave the observation {observation} and the reward {reward}. "
+                "Both must be finite: fix the environment."
+            )

@@ -1,0 +1,272 @@
+"""The methods, their settings, and the presets."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any, Literal
+
+from worldlemma._errors import InputError
+from worldlemma.training import apply_overrides
+
+METHODS = {
+    "csr-adm": "CSR-ADM",
+    "csr-adm-paper": "CSR-ADM",
+    "no-bisimulation": "CSR-ADM without bisimulation",
+    "reward-denoising": "CSR-ADM's reward denoising alone",
+    "observation-denoising": "CSR-ADM's observation denoising alone",
+    "memory": "CSR-ADM's memory alone",
+    "raw": "SAC on raw observations",
+    "stack": "SAC on stacked frames",
+    "dbc": "DBC",
+    "dmbp": "DMBP (online adaptation)",
+}
+"""Each method's name and what it is. `TrainConfig.title` adds "corrected" or "as printed"."""
+
+_WITHOUT_FILTER = ("raw", "stack", "dbc", "dmbp")
+_TINY = math.ulp(0.0)
+
+
+def _require(settings: object, names: str, low: float, high: float = math.inf) -> None:
+    """Each named setting, or each of its entries, is None or finite and in [low, high]."""
+    for name in names.split():
+        value = getattr(settings, name)
+        entries = value if isinstance(value, tuple) else () if value is None else (value,)
+        if value == () or not all(low <= x <= high and math.isfinite(x) for x in entries):
+            least = "positive" if low == _TINY else f"at least {low}"
+            bounds = "" if low == -math.inf else f" and {least}"
+            bounds += "" if high == math.inf else f" and at most {high}"
+            raise InputError(f"The setting {name} is {value}. It must be finite{bounds}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SACSettings:
+    """The learner that every method shares."""
+
+    hidden: tuple[int, ...] = (64, 64)
+    learning_rate: float = 1e-3
+    """Of the actor, the critics and the temperature."""
+    discount: float = 0.98
+    target_rate: float = 0.005
+    batch_size: int = 64
+    replay_size: int = 1_000_000
+    updates_per_step: float = 1.0
+    target_entropy: float | None = None
+    """None is minus the number of actions."""
+    initial_temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require(self, "hidden replay_size", 1)
+        _require(self, "batch_size", 2)
+        _require(self, "learning_rate updates_per_step initial_temperature", _TINY)
+        _require(self, "discount target_rate", _TINY, 1)
+        _require(self, "target_entropy", -math.inf)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilterSettings:
+    """CSR-ADM and its ablations. None leaves a choice to `CausalStateFilter`."""
+
+    variant: Literal["corrected", "paper"] = "corrected"
+    """With "paper", runs an ablation as printed. The method csr-adm-paper implies it."""
+    features: tuple[Literal["observation", "memory", "causal"], ...] = ("observation", "memory")
+    """What csr-adm shows the policy. "causal" is the bisimulation code."""
+    score: Literal["mixture", "mlp", "unet"] | None = None
+    memory_dim: int = 64
+    hidden_dim: int = 64
+    learning_rate: float | None = None
+    first_updates: int = 400
+    updates_per_step: float = 0.075
+
+    def __post_init__(self) -> None:
+        _require(self, "memory_dim hidden_dim first_updates", 1)
+        _require(self, "learning_rate", _TINY)
+        _require(self, "updates_per_step", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DBCSettings:
+    """The DBC baseline."""
+
+    frames: int = 1
+    """How many of the latest observations the encoder sees."""
+    latent_dim: int = 50
+    hidden_dim: int = 64
+    learning_rate: float = 1e-3
+    bisimulation_weight: float = 0.5
+
+    def __post_init__(self) -> None:
+        _require(self, "frames hidden_dim", 1)
+        _require(self, "latent_dim", 3)  # layer normalisation leaves two fewer degrees of freedom
+        _require(self, "learning_rate", _TINY)
+        _require(self, "bisimulation_weight", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DMBPSettings:
+    """The DMBP baseline."""
+
+    frames: int = 1
+    """How many of the latest denoised observations the policy sees."""
+    history: int = 4
+    """How many the denoiser is conditioned on."""
+    unroll: int = 3
+    hidden_dim: int = 128
+    learning_rate: float = 1e-3
+    batch_size: int = 64
+    first_updates: int = 1000
+    updates_per_step: float = 0.25
+
+    def __post_init__(self) -> None:
+        _require(self, "history unroll hidden_dim batch_size first_updates", 1)
+        _require(self, "frames", 1, self.history)
+        _require(self, "learning_rate", _TINY)
+        _require(self, "updates_per_step", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    """Everything that decides a run. `configure` fills it from a preset."""
+
+    task: str
+    """One of `envs.CONTROL_TASKS`, or a Gymnasium id."""
+    method: str = "csr-adm"
+    steps: int = 16_000
+    """Environment steps, the warm-up included."""
+    seed: int = 0
+    noise: float = 0.1
+    """Standard deviation of the observation noise. The denoisers are told it."""
+    reward_noise: float | None = None
+    """None is the same as `noise`."""
+    delta: int | None = None
+    """The diffusion step that the filter takes the noise for. None derives it from the noise,
+    or as printed is 2."""
+    warmup: int = 2000
+    """Steps of random actions before anything learns."""
+    frames: int = 8
+    """Observations that the method "stack" sees, with the actions between them."""
+    refresh_every: int = 200
+    refresh_growth: float = 0.02
+    """A front end learns, and stored features are recomputed, after `refresh_every` steps or
+    after this fraction of the steps so far, whichever is more."""
+    evaluate_every: int = 2000
+    """Steps between evaluations. Each keeps a checkpoint."""
+    evaluation_episodes: int = 10
+    final_episodes: int = 50
+    threads: int = 1
+    """Torch's CPU threads during the run."""
+    sac: SACSettings = SACSettings()
+    filter: FilterSettings = FilterSettings()
+    dbc: DBCSettings = DBCSettings()
+    dmbp: DMBPSettings = DMBPSettings()
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(f"Unknown method {self.method!r}. Use one of {', '.join(METHODS)}.")
+        _require(self, "steps frames refresh_every evaluate_every threads", 1)
+        _require(self, "evaluation_episodes final_episodes", 1)
+        _require(self, "seed noise reward_noise refresh_growth", 0)
+        _require(self, "warmup", 10)
+        _require(self, "delta", 1, 499)
+        if self.steps <= self.warmup:
+            raise InputError(
+                f"The run has {self.steps} steps, but nothing learns in the first {self.warmup}. "
+                "Give more steps, or set a smaller warmup."
+            )
+        needs_noise = self.method == "dmbp" or (self.uses_filter and self.delta is None)
+        if needs_noise and self.noise == 0:
+            raise InputError(
+                f"The method {self.method} needs a positive noise level, not 0. "
+                "For a clean task use raw, stack or dbc."
+            )
+
+    @property
+    def reward_noise_std(self) -> float:
+        """The standard deviation of the reward noise."""
+        return self.noise if self.reward_noise is None else self.reward_noise
+
+    def seed_for(self, purpose: str) -> int:
+        """A 32-bit seed, unrelated to those of other purposes and other runs."""
+        return int.from_bytes(hashlib.sha256(f"{self.seed} {purpose}".encode()).digest()[:4])
+
+    @property
+    def uses_filter(self) -> bool:
+        """Whether the method is CSR-ADM or one of its ablations."""
+        return self.method not in _WITHOUT_FILTER
+
+    @property
+    def as_printed(self) -> bool:
+        """Whether the filter is the paper's, errors included."""
+        asked = self.method == "csr-adm-paper" or self.filter.variant == "paper"
+        return self.uses_filter and asked
+
+    @property
+    def title(self) -> str:
+        """The method in words."""
+        track = "as printed" if self.as_printed else "corrected"
+        return f"{METHODS[self.method]} ({track})" if self.uses_filter else METHODS[self.method]
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "small": {},
+    "locomotion": {
+        "steps": 100_000,
+        "warmup": 5000,
+        "evaluate_every": 10_000,
+        "final_episodes": 30,
+        "sac": SACSettings(hidden=(128, 128), discount=0.99, initial_temperature=0.2),
+        "dbc": DBCSettings(hidden_dim=128),
+    },
+    # Tables 3 and 4 of the CSR-ADM paper. Its δ = 2 and UNet come with the variant as printed.
+    "paper": {
+        "steps": 600_000,
+        "noise": 2.0,
+        "warmup": 5000,
+        "evaluate_every": 10_000,
+        "sac": SACSettings(
+            hidden=(256, 256), learning_rate=3e-4, discount=0.99, target_entropy=0.2
+        ),
+        "filter": FilterSettings(hidden_dim=256, learning_rate=3e-4, updates_per_step=1.0),
+        "dbc": DBCSettings(hidden_dim=256, learning_rate=3e-4),
+        "dmbp": DMBPSettings(hidden_dim=256, learning_rate=3e-4, updates_per_step=1.0),
+    },
+    "debug": {
+        "steps": 400,
+        "warmup": 250,
+        "refresh_every": 100,
+        "evaluate_every": 150,
+        "evaluation_episodes": 1,
+        "final_episodes": 2,
+        "sac": SACSettings(hidden=(16, 16), batch_size=16),
+        "filter": FilterSettings(
+            memory_dim=8, hidden_dim=8, first_updates=3, updates_per_step=0.02
+        ),
+        "dbc": DBCSettings(latent_dim=8, hidden_dim=16),
+        "dmbp": DMBPSettings(hidden_dim=16, first_updates=3, updates_per_step=0.02),
+    },
+}
+"""Each preset's departures from `TrainConfig`'s defaults."""
+
+
+def configure(
+    task: str, preset: str | None = None, *, overrides: Iterable[str] = (), **fields: Any
+) -> TrainConfig:
+    """A preset, changed by `fields` and then by `key=value` overrides.
+
+    The default preset is "locomotion" for Hopper, Walker and Ant, and "small" otherwise.
+
+    Example:
+        >>> configure("Hopper-P", method="stack", overrides=["sac.hidden=64,64"]).sac.hidden
+        (64, 64)
+    """
+    if preset is None:
+        preset = "locomotion" if task.startswith(("Hopper", "Walker", "Ant")) else "small"
+    if preset not in PRESETS:
+        raise InputError(f"Unknown preset {preset!r}. Use one of {', '.join(PRESETS)}.")
+    # Plain fields go in as overrides, so that the checks see only the final combination.
+    parts = {name: value for name, value in fields.items() if is_dataclass(value)}
+    plain = [f"{name}={value}" for name, value in fields.items() if name not in parts]
+    base = replace(TrainConfig(task=task, **PRESETS[preset]), **parts)
+    return apply_overrides(base, [*plain, *overrides])

@@ -1,0 +1,146 @@
+"""A training run: the learning loop with its evaluations, logs and saves."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import torch
+
+from worldlemma._devices import resolve_device
+from worldlemma._errors import InputError
+from worldlemma._progress import Progress, silent
+from worldlemma.agents.checkpoints import TRAINER
+from worldlemma.agents.experience import from_rows, to_rows
+from worldlemma.agents.interaction import Interaction
+from worldlemma.agents.online import OnlineLearning
+from worldlemma.agents.results import Evaluation, TrainResult, write_result
+from worldlemma.agents.settings import TrainConfig
+from worldlemma.envs import evaluate
+from worldlemma.training import RunFolder
+from worldlemma.training.folder import DESCRIPTION, read_description
+
+_SECONDS_BETWEEN_SAVES = 30.0
+_STEPS_BETWEEN_REPORTS = 50
+_HEALTH_STEPS = 1000
+
+
+def train(
+    config: TrainConfig,
+    out: str | Path,
+    progress: Progress = silent,
+    *,
+    device: str | torch.device | None = None,
+) -> TrainResult:
+    """Train SAC behind the configured method, and write the run folder `out`.
+
+    An interrupted run continues when called again, and on the same machine ends exactly as it
+    would have. A finished one returns at once, or goes on if given more steps.
+
+    Raises:
+        InputError: Before anything is written, if the task cannot be used or `out` holds
+            anything but this run.
+    """
+    target = resolve_device(device)
+    with _torch_threads(config.threads), closing(Interaction(config)) as world:
+        learning = OnlineLearning(config, world, target)
+        _refuse_to_shorten(Path(out), config.steps)
+        with RunFolder(
+            out,
+            trainer=TRAINER,
+            task=config.task,
+            config=config,
+            may_change=("steps", "threads"),
+            details={"method": config.title, "spaces": dataclasses.asdict(world.spaces)},
+        ) as folder:
+            return _Run(config, learning, folder).finish(progress)
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _refuse_to_shorten(out: Path, steps: int) -> None:
+    stored = read_description(out)["config"].get("steps") if (out / DESCRIPTION).exists() else None
+    if isinstance(stored, int) and stored > steps:
+        raise InputError(
+            f"{out} holds a run of {stored} steps, which cannot be cut to {steps}. "
+            f"Ask for at least {stored}, or choose another folder."
+        )
+
+
+class _Run:
+    """The bookkeeping around an `OnlineLearning`."""
+
+    def __init__(self, config: TrainConfig, learning: OnlineLearning, folder: RunFolder) -> None:
+        self._config, self._learning, self._folder = config, learning, folder
+        self._evaluations: list[Evaluation] = []
+        self._cpu_seconds = 0.0
+        if folder.state is not None:
+            self._evaluations = [Evaluation(**stored) for stored in folder.state["evaluations"]]
+            self._cpu_seconds = folder.state["cpu_seconds"]
+        if folder.state is not None and folder.step < config.steps:
+            finished = [episode for rows in folder.replay() for episode in from_rows(rows)]
+            learning.load_state_dict(folder.state["learning"], finished)
+        self._stored_episodes = len(learning.world.finished)
+        self._saved_at, self._cpu_at_save = time.monotonic(), time.process_time()
+
+    def finish(self, progress: Progress) -> TrainResult:
+        config, folder = self._config, self._folder
+        for step in range(folder.step + 1, config.steps + 1):
+            if figures := self._learning.advance():
+                folder.log(step, figures)
+            is_due = step % config.evaluate_every == 0 and step >= config.warmup
+            if is_due or step == config.steps:
+                self._evaluate(step)
+                self._save(step)
+            elif time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+                self._save(step)
+            if step % _STEPS_BETWEEN_REPORTS == 0 or step == config.steps:
+                progress(self._label(), step, config.steps)
+        folder.plot()
+        result = TrainResult(config, tuple(self._evaluations), self._cpu_seconds)
+        write_result(folder.path, result)
+        return result
+
+    def _label(self) -> str:
+        latest = f", return {self._evaluations[-1].mean:.0f}" if self._evaluations else ""
+        return f"{self._config.method} on {self._config.task}{latest}"
+
+    def _evaluate(self, step: int) -> None:
+        config, agent = self._config, self._learning.agent
+        episodes = config.final_episodes if step == config.steps else config.evaluation_episodes
+        seed = config.seed_for("evaluation")
+        returns = evaluate(agent, config.task, noise=config.noise, episodes=episodes, seed=seed)
+        figures, collapse = {"evaluation/return": returns.mean()}, None
+        if health := agent.health(self._learning.episodes(step, _HEALTH_STEPS)):
+            collapse = health.reason
+            names = ("spread", "rank", "observation_rank", "collapsed")
+            figures |= {f"representation/{name}": getattr(health, name) for name in names}
+        self._evaluations.append(Evaluation(step, tuple(returns.tolist()), collapse))
+        self._folder.log(step, figures)
+        self._folder.save_checkpoint(step, agent.tensors())
+
+    def _save(self, step: int) -> None:
+        finished = self._learning.world.finished
+        if new := finished[self._stored_episodes :]:
+            self._folder.add_replay(to_rows(new))
+        self._stored_episodes = len(finished)
+        self._cpu_seconds += time.process_time() - self._cpu_at_save
+        state = {
+            "learning": self._learning.state_dict(),
+            "evaluations": [dataclasses.asdict(evaluation) for evaluation in self._evaluations],
+            "cpu_seconds": self._cpu_seconds,
+        }
+        self._cpu_at_save = time.process_time()
+        self._folder.save_state(step, state)
+        self._saved_at = time.monotonic()
