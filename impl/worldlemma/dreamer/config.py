@@ -105,14 +105,14 @@ class DreamerConfig:
     env: str = "catch"
     """catch, crafter, pong, pong-84, or a Gymnasium id with uint8 frames and discrete actions."""
     seed: int = 0
-    steps: int = 19_200
+    steps: int = 13_440
     """Frames to collect in all, counting each episode's first. Action repeat is not counted."""
-    checkpoint_every: int = 800
+    checkpoint_every: int = 560
     envs: int = 8
     """Environments played side by side. It must divide `steps` and `checkpoint_every`."""
     model: ModelSize = ModelSize()
 
-    prefill: int = 600
+    prefill: int = 400
     """Steps before the first update."""
     replay_size: int = 1_000_000
     """The most recent steps that updates draw from. The run folder keeps them all."""

@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
-from worldlemma._storage import atomic_path
+from worldlemma.report.style import COLOURS, FONT_SIZE, RULE, format_steps, new_figure, save_figure
+
+Points = Sequence[tuple[int, float]]
 
 _STRETCHES = 25
 
 
-def plot_learning_curve(path: Path, episodes: NDArray[np.float64], title: str) -> None:
-    """Draw `episodes`, rows of (step, return), and their means over consecutive stretches."""
-    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
-    axes = figure.subplots()
-    axes.set_title(title, parse_math=False)
-    axes.set(xlabel="environment steps", ylabel="return")
-    axes.spines[["top", "right"]].set_visible(False)
-    if len(episodes):
-        stretches = np.array_split(episodes, min(_STRETCHES, len(episodes)))
+def plot_learning_curve(path: Path, episodes: Points, evaluations: Points, title: str) -> None:
+    """Draw pairs of step and return: training episodes with their local means, and evaluations."""
+    figure, axes = new_figure()
+    axes.set_title(title, fontsize=FONT_SIZE + 1, parse_math=False)
+    axes.set_ylabel("Return")
+    format_steps(axes)
+    if episodes:
+        points = np.array(episodes, dtype=float)
+        stretches = np.array_split(points, min(_STRETCHES, len(points)))
         means = np.array([stretch.mean(axis=0) for stretch in stretches])
-        axes.plot(*episodes.T, ".", color="0.75", markersize=3, label="episode")
-        axes.plot(*means.T, color="#0072B2", label="mean")
-        axes.legend(frameon=False)
+        axes.plot(*points.T, ".", color=RULE, markersize=3, label="training episodes")
+        axes.plot(*means.T, color=COLOURS[0], label="their mean")
+    if evaluations:
+        points = np.array(evaluations, dtype=float)
+        axes.plot(*points.T, "o-", color=COLOURS[1], markersize=3, label="evaluation")
+    if episodes or evaluations:
+        axes.legend(frameon=False, fontsize=FONT_SIZE)
     else:
         axes.text(0.5, 0.5, "No episode has ended.", ha="center", transform=axes.transAxes)
-    with atomic_path(path) as partial:
-        figure.savefig(partial, dpi=130)
+    save_figure(figure, path)

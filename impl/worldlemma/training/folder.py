@@ -40,6 +40,8 @@ from worldlemma.training.tensors import read_state, write_checkpoint, write_stat
 FORMAT = 1
 RETURN_KEY = "episode/return"
 """The key under which a trainer logs the return of each training episode."""
+EVALUATION_KEY = "evaluation/return"
+"""The key of each evaluation's mean return, if the trainer evaluates."""
 
 DESCRIPTION = "run.json"
 METRICS = "metrics.jsonl"
@@ -202,16 +204,19 @@ class RunFolder:
         write_state(self.path / _STATE, mark)
         self.step = step
 
-    def plot(self) -> Path:
+    def plot(self, title: str | None = None) -> Path:
         """Draw the returns logged so far, and give the picture's path."""
         from worldlemma.training.curve import plot_learning_curve
 
         log = self.path / METRICS
-        rows = map(json.loads, log.read_text().splitlines()) if log.exists() else ()
-        episodes = [(row["step"], row[RETURN_KEY]) for row in rows if RETURN_KEY in row]
+        rows = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+        episodes, evaluations = (
+            [(row["step"], row[key]) for row in rows if key in row]
+            for key in (RETURN_KEY, EVALUATION_KEY)
+        )
         picture = self.path / "learning_curve.png"
-        title = f"{self._description['trainer']} on {self._description['task']}"
-        plot_learning_curve(picture, np.array(episodes, dtype=float).reshape(-1, 2), title)
+        title = title or f"{self._description['trainer']} on {self._description['task']}"
+        plot_learning_curve(picture, episodes, evaluations, title)
         return picture
 
     def _refuse_other_contents(self) -> None:
