@@ -141,9 +141,11 @@ def _score(scatter: Scatter, rng: np.random.Generator) -> Figures:
         half = np.sort(rng.permutation(len(stretches))[: len(stretches) // 2])
         rows = np.concatenate([stretches[i] for i in half])
         units = np.sort(rng.permutation(scatter.units)[:_SCORE_UNITS])
-        series = scatter.latents[np.ix_(rows, units)].T.copy()
-        rolled = np.array([np.roll(unit, rng.integers(len(rows))) for unit in series])
-        observed, null = (_gaussian(Scatter(z.T), SHRINKAGE) / len(units) for z in (series, rolled))
+        series = scatter.latents.take(units, axis=1).T.copy()
+        rolled = np.array([np.roll(unit, rng.integers(len(unit))) for unit in series])
+        observed, null = (
+            _gaussian(Scatter(z.T[rows]), SHRINKAGE) / len(units) for z in (series, rolled)
+        )
         scores.append(observed - null)
         nulls.append(null)
     return {

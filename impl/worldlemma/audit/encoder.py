@@ -171,7 +171,7 @@ def as_columns(figures: Figures) -> dict[str, Any]:
 def as_function(model: object) -> Callable[[Tensor], Tensor]:
     """A model's `encode` method, or the model itself if it is a plain callable."""
     function = model.encode if isinstance(model, Encoder) else model
-    if not callable(function):
+    if isinstance(model, str) or not callable(function):
         raise InputError(
             f"Cannot audit a {type(model).__name__}. "
             "Give a torch callable, or an object with an encode(inputs) method."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,13 @@ class Estimate:
             return False
         low, high = self.interval
         return high - low <= 2 * share * abs(self.value)
+
+    def through(self, increasing: Callable[[float], float]) -> Estimate:
+        """The estimate of an increasing function of the figure."""
+        if self.interval is None:
+            return Estimate(increasing(self.value))
+        low, high = self.interval
+        return Estimate(increasing(self.value), (increasing(low), increasing(high)))
 
     def clipped(self, lowest: float, highest: float) -> Estimate:
         """The same, with the interval cut to the values that the figure can take."""
@@ -55,13 +63,17 @@ def with_error(value: float, error: float, replicates: int) -> Estimate:
     return Estimate(value, (value - reach, value + reach))
 
 
-def mean(samples: ArrayLike) -> Estimate:
-    """The mean of non-negative independent samples."""
+def signed_mean(samples: ArrayLike) -> Estimate:
+    """The mean of independent samples."""
     x = np.asarray(samples, dtype=np.float64)
     if len(x) < 2 or not np.isfinite(x).all():
         return Estimate(float(x.mean()))
-    error = float(x.std(ddof=1)) / math.sqrt(len(x))
-    return with_error(float(x.mean()), error, len(x)).clipped(0, math.inf)
+    return with_error(float(x.mean()), float(x.std(ddof=1)) / math.sqrt(len(x)), len(x))
+
+
+def mean(samples: ArrayLike) -> Estimate:
+    """The mean of independent samples that cannot be negative."""
+    return signed_mean(samples).clipped(0, math.inf)
 
 
 def proportion(hits: int, trials: int) -> Estimate:
@@ -73,22 +85,14 @@ def proportion(hits: int, trials: int) -> Estimate:
 
 def geometric_mean(samples: ArrayLike) -> Estimate:
     """The geometric mean of independent samples that are all at least 1."""
-    logarithm = mean(np.log(np.asarray(samples, dtype=np.float64)))
-    if logarithm.interval is None:
-        return Estimate(math.exp(logarithm.value))
-    low, high = logarithm.interval
-    return Estimate(math.exp(logarithm.value), (math.exp(low), math.exp(high)))
+    return mean(np.log(np.asarray(samples, dtype=np.float64))).through(math.exp)
 
 
-def root_ratio(numerators: ArrayLike, denominators: ArrayLike) -> Estimate:
-    """sqrt(mean(a) / mean(b)) for paired squares a and b, by the delta method."""
+def ratio(numerators: ArrayLike, denominators: ArrayLike) -> Estimate:
+    """mean(a) / mean(b) for non-negative pairs (a, b), by the delta method."""
     a, b = np.asarray(numerators, np.float64), np.asarray(denominators, np.float64)
-    ratio = a.mean() / b.mean()
-    linearised = mean(ratio + (a - ratio * b) / b.mean())
-    if linearised.interval is None:
-        return Estimate(math.sqrt(ratio))
-    low, high = linearised.interval
-    return Estimate(math.sqrt(ratio), (math.sqrt(max(low, 0)), math.sqrt(high)))
+    value = a.mean() / b.mean()
+    return mean(value + (a - value * b) / b.mean())
 
 
 def jackknife(value: float, left_out: ArrayLike, blocks: float) -> Estimate:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ PROBES = 128
 STEP = 1e-3
 GUARD = 1e-8
 
-_ROTATIONS = 24
+_ROTATIONS = 16
 _FEWEST, _MOST = 8, 128  # inputs that the fast protocol probes
 _PRECISION = 0.015
 
@@ -106,28 +106,29 @@ class _Prober:
         return gaussians, lengths, moved.sub_(subject.latents[row]).div_(STEP)
 
     def rotated(self, gaussians: Tensor, responses: Tensor) -> Tensor:
-        """The gains (24, 128) of 24 more sets of probes, without calling the encoder.
+        """The gains (16, 128) of 16 more sets of probes, without calling the encoder.
 
         If G holds independent Gaussian rows and Q is orthogonal, so does QG, and its responses
         are Q times those of G. Averaging over Q keeps the ratio's mean and removes most of its
         variance, which comes from the probes and not from the input.
         """
+        rotations = _rotations().to(gaussians.device)
 
         def lengths(rows: Tensor) -> Tensor:
             gram = (rows @ rows.T).double()
-            return ((self._rotations @ gram) * self._rotations).sum(-1).clamp(min=0).sqrt()
+            return ((rotations @ gram) * rotations).sum(-1).clamp(min=0).sqrt()
 
         return lengths(responses.double()) / lengths(gaussians).clamp(min=1e-30)
 
-    @cached_property
-    def _rotations(self) -> Tensor:
-        """Random orthogonal matrices that fix (1, …, 1).
 
-        At a kink, such as a tie in a max pool, all responses share an offset. These keep it.
-        """
-        draws = torch.randn(_ROTATIONS + 1, PROBES, PROBES, generator=self._generator).double()
-        draws[:, :, 0] = 1
-        q, r = torch.linalg.qr(draws)
-        bases = q * r.diagonal(dim1=1, dim2=2).sign()[:, None]
-        rotations: Tensor = bases[1:] @ bases[0].T
-        return rotations.to(self._subject.device)
+@cache
+def _rotations() -> Tensor:
+    """Random orthogonal matrices that fix (1, …, 1). Any such set will do, so it is drawn once.
+
+    At a kink, such as a tie in a max pool, all responses share an offset. These keep it.
+    """
+    draws = torch.randn(_ROTATIONS + 1, PROBES, PROBES, generator=torch.Generator().manual_seed(0))
+    draws[:, :, 0] = 1
+    q, r = torch.linalg.qr(draws.double())
+    bases: Tensor = q * r.diagonal(dim1=1, dim2=2).sign()[:, None]
+    return bases[1:] @ bases[0].T

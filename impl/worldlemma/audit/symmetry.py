@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -139,7 +140,7 @@ def _corrected(
     """The residual with every group of transforms weighing the same, whatever its units."""
     weights = {name: 1 / (len(groups) * len(ns)) for ns in groups.values() for name in ns}
     squares = sum(weights[name] * motion.speeds.square() for name, motion in motions.items())
-    figures: Figures = {"equivariance_speed": estimate.root_ratio(squares, np.ones(len(z)))}
+    figures: Figures = {"equivariance_speed": estimate.mean(squares).through(math.sqrt)}
 
     rounding = (16 * torch.finfo(next(iter(motions.values())).velocities.dtype).eps) ** 2
     noise = rounding * float(z.square().sum(1).mean())
@@ -151,19 +152,19 @@ def _corrected(
     shifts = [moving[name] for name in groups.get("lee_translation", ()) if name in moving]
     figures["aliasing"] = Unmeasured("The latent was not seen to move under one-pixel shifts.")
     if shifts:
-        figures["aliasing"] = estimate.root_ratio(
+        figures["aliasing"] = estimate.ratio(
             sum(m.second_squares for m in shifts), sum(m.first_squares for m in shifts)
-        )
+        ).through(math.sqrt)
 
     if len(z) < _FEWEST_TO_FIT:
         reason = f"Fitting and holding out needs at least {_FEWEST_TO_FIT} inputs."
         return figures | unmeasured(reason, "equivariance_residual")
     errors = _held_out_errors(z, [motion.velocities.double() for motion in moving.values()])
     shares = [weights[name] / motion.speeds.square().mean() for name, motion in moving.items()]
-    figures["equivariance_residual"] = estimate.root_ratio(
+    figures["equivariance_residual"] = estimate.ratio(
         sum(share * error for share, error in zip(shares, errors, strict=True)),
         sum(share * m.speeds.square() for share, m in zip(shares, moving.values(), strict=True)),
-    )
+    ).through(math.sqrt)
     return figures
 
 

@@ -1,0 +1,113 @@
+"""The audit's speed on 5,000 Crafter frames, beside the paper's batched probes.
+
+Each baseline's cost is the same for every frame, so it is timed on some frames and scaled up.
+"""
+
+import itertools
+import time
+
+import numpy as np
+import pytest
+import torch
+
+import worldlemma as wl
+from worldlemma.audit.inputs import as_float, as_tensor
+from worldlemma.envs.crafter import CrafterEnv
+
+FRAMES = 5000
+
+
+class ChannelNorm(torch.nn.LayerNorm):
+    def forward(self, x):
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+@pytest.fixture(scope="module")
+def frames():
+    env, rng = CrafterEnv(), np.random.default_rng(0)
+    seen = [env.reset(seed=0)[0]]
+    while len(seen) < FRAMES:
+        frame, _, terminated, truncated, _ = env.step(int(rng.integers(17)))
+        seen.append(env.reset()[0] if terminated or truncated else frame)
+    return as_float(as_tensor(np.stack(seen))).contiguous()
+
+
+@pytest.fixture
+def encoder(device):
+    """dreamerv3-torch's default: four strided stages from depth 32, giving 4,096 features."""
+    widths, layers = [3, 32, 64, 128, 256], []
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        for narrow, wide in itertools.pairwise(widths):
+            convolution = torch.nn.Conv2d(narrow, wide, 4, 2, 1, bias=False)
+            layers += [convolution, ChannelNorm(wide, eps=1e-3), torch.nn.SiLU()]
+    return torch.nn.Sequential(*layers, torch.nn.Flatten()).to(device).eval()
+
+
+@pytest.fixture(autouse=True)
+def full_precision(monkeypatch):
+    """In TF32 the baseline's finite differences would be rounding error."""
+    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+
+
+@torch.no_grad()
+def seconds_per_frame(work, x):
+    """The median time of work(frame), which must return a float and so waits for the device."""
+    times, values = [], []
+    for frame in x:
+        start = time.perf_counter()
+        values.append(work(frame[None]))
+        times.append(time.perf_counter() - start)
+    return float(np.median(times)), float(np.mean(values))
+
+
+def test_fast_protocol(benchmark, encoder, frames, device):
+    generator = torch.Generator(device).manual_seed(0)
+
+    def batched_probes(frame):
+        v = torch.randn(128, *frame.shape[1:], generator=generator, device=device)
+        v /= v.flatten(1).norm(dim=1)[:, None, None, None]
+        z = encoder(torch.cat([frame, frame + 1e-3 * v]).to(memory_format=torch.channels_last))
+        gains = (z[1:] - z[0]).norm(dim=1) / 1e-3
+        return float(gains.max() / (gains.min() + 1e-8))
+
+    # 200 frames fix the reference κ to about 0.6%, and 5,000 would take minutes.
+    each, kappa = seconds_per_frame(batched_probes, frames[::25].to(device))
+    wl.audit_encoder(encoder, frames[:8])
+    fast = benchmark.pedantic(wl.audit_encoder, (encoder, frames), rounds=3)
+    speedup = FRAMES * each / benchmark.stats["median"]
+
+    with torch.no_grad():
+        z = torch.cat([encoder(batch.to(device)) for batch in frames.split(100)]).double()
+    covariance = torch.cov(z.T)
+    tc = covariance.diag().log().sum() - torch.logdet(covariance + 1e-3 * torch.eye(4096).to(z))
+    lee = wl.audit_encoder(encoder, frames[::25], protocol="paper").lee
+    errors = {
+        "kappa": fast.kappa / kappa - 1,
+        "tc": fast.tc / float(tc) - 1,
+        "lee": fast.lee / lee - 1,
+    }
+    benchmark.extra_info.update(speedup=speedup, **errors)
+    print(f"\nfast protocol on {device}: {speedup:.0f}x the batched probes; errors {errors}")
+
+    assert abs(errors["kappa"]) < 0.02
+    assert abs(errors["lee"]) < 0.02
+    assert abs(errors["tc"]) < 0.01
+    assert not fast.unmeasured
+    if device == "cpu":  # on CUDA the determinants, which stay on the CPU, set the pace
+        assert speedup >= 40
+
+
+def test_paper_protocol(benchmark, encoder, frames, device):
+    x = frames[::25].to(device)
+    # A frame needs its own latent, 128 probes and 8 transforms.
+    batch = x[:137].to(memory_format=torch.channels_last)
+    each, _ = seconds_per_frame(lambda _frame: float(encoder(batch)[0, 0]), x[:100])
+    paper = benchmark.pedantic(wl.audit_encoder, (encoder, x, "paper"), rounds=1)
+    overhead = benchmark.stats["median"] / (len(x) * each)
+    benchmark.extra_info.update(overhead=overhead)
+    print(f"\npaper protocol on {device}: {overhead:.2f}x bare forward passes")
+
+    assert paper.kappa == pytest.approx(wl.audit_encoder(encoder, x).kappa, rel=0.02)
+    if device == "cpu":
+        assert overhead <= 1.2
