@@ -122,7 +122,8 @@ class Conv(Layer):
     def _transposed(self, x: Tensor) -> Tensor:
         shortfall = max(2 + 2 * self.crop - self.kernel, 0)
         y = functional.conv_transpose2d(x, self.weight, self.bias, 2, self.crop, shortfall)
-        return y[:, :, : 2 * x.shape[2], : 2 * x.shape[3]]
+        height, width = 2 * x.shape[2], 2 * x.shape[3]
+        return y if y.shape[2:] == (height, width) else y[:, :, :height, :width]
 
 
 def _max_pool(x: Tensor) -> Tensor:

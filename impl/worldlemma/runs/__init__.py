@@ -1,0 +1,6 @@
+"""Read training runs, with the trainers absent and without running anything from their files."""
+
+from worldlemma.runs.frames import load_frames
+from worldlemma.runs.run import open_run
+
+__all__ = ["load_frames", "open_run"]

@@ -1,0 +1,122 @@
+"""What each trainer's reader provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from worldlemma._errors import InputError
+from worldlemma.protocols import Replay, Returns
+from worldlemma.runs.checkpoint_file import CheckpointFile
+from worldlemma.runs.limits import reading
+from worldlemma.runs.settings import Settings
+
+if TYPE_CHECKING:
+    from worldlemma.dreamer import WorldModel
+
+T = TypeVar("T")
+
+STORE = "worldlemma-kept"
+"""The folder, inside a run's, in which `watch` keeps its copies."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A checkpoint on disk."""
+
+    step: int
+    path: Path
+    stamp: tuple[int, int]
+    """The file's `stamp` from before its step was read."""
+    estimated: bool = False
+    """Whether the step was worked out from a log, so that a later listing may differ."""
+
+
+def stamp(path: Path) -> tuple[int, int]:
+    """The time of the last change and the size, which differ once a file is overwritten."""
+    with reading(path):
+        status = path.stat()
+    return status.st_mtime_ns, status.st_size
+
+
+def files(folder: Path, *patterns: str) -> list[Path]:
+    """The regular files that match, sorted, other than hidden ones and kept copies."""
+
+    def is_the_trainers(path: Path) -> bool:
+        return not any(n.startswith(".") or n == STORE for n in path.relative_to(folder).parts)
+
+    found = {path for pattern in patterns for path in folder.glob(pattern)}
+    return sorted(path for path in found if is_the_trainers(path) and path.is_file())
+
+
+def from_newest(checkpoints: Sequence[Saved], read: Callable[[CheckpointFile], T]) -> T:
+    """`read` of the newest checkpoint for which that works."""
+    errors = []
+    for checkpoint in reversed(checkpoints):
+        try:
+            with reading(checkpoint.path):
+                return read(CheckpointFile(checkpoint.path))
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+class Trainer(ABC):
+    """One trainer's run folder.
+
+    Attributes:
+        notes: What has been assumed or left out so far.
+        unreadable: The checkpoints that `saved` could not list, each with the reason.
+    """
+
+    name: str
+    task: str | None = None
+    assumable: ClassVar[tuple[str, ...]] = ()
+    """The settings that the trainer does not save, which a user may therefore supply."""
+
+    def __init__(self, folder: Path, assume: Mapping[str, Any]) -> None:
+        if unknown := [name for name in assume if name not in self.assumable]:
+            known = ", ".join(self.assumable) or "none, because it saves them all"
+            raise InputError(
+                f"Cannot assume {unknown[0]!r} for {folder}. "
+                f"The settings that can be supplied for its trainer are: {known}."
+            )
+        self.folder = folder
+        self.assumed = Settings(assume, "assume")
+        self.notes = [f"As supplied, {name} is {value}." for name, value in assume.items()]
+        self.unreadable: list[tuple[Path, str]] = []
+
+    def saved(self) -> list[Saved]:
+        """The complete checkpoints that the trainer has in the folder now."""
+        found = []
+        for path in self._checkpoint_files():
+            try:
+                before = stamp(path)
+                step, estimated = self._step(path)
+                found.append(Saved(step, path, before, estimated))
+            except InputError as error:
+                self.unreadable.append((path, str(error)))
+        return found
+
+    @abstractmethod
+    def _checkpoint_files(self) -> Iterable[Path]:
+        """The files that hold weights, complete or not."""
+
+    @abstractmethod
+    def _step(self, path: Path) -> tuple[int, bool]:
+        """A checkpoint's step and whether that is an estimate. Raises if it is incomplete."""
+
+    @abstractmethod
+    def loader(self, checkpoints: Sequence[Saved]) -> Callable[[CheckpointFile], WorldModel]:
+        """The function that builds the model of any of `checkpoints`."""
+
+    @abstractmethod
+    def replay(self, checkpoints: Sequence[Saved]) -> Replay | None:
+        """The stored experience. The checkpoints tell which of its columns the model reads."""
+
+    @abstractmethod
+    def returns(self) -> Returns | None:
+        """The logged returns."""

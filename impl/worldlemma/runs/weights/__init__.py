@@ -1,0 +1,1 @@
+"""A mapping from each trainer's stored weights to the one `WorldModel`."""
