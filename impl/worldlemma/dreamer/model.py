@@ -160,7 +160,7 @@ class WorldModel(nn.Module):
         is repeatable, and does not depend on how the clips are batched.
         """
         clips, steps = is_first.shape
-        actions = self._fit_actions(actions)
+        actions = self._fit_actions(actions, is_first)
         side = self._side_features(rewards, extras)
         features = _in_pieces(self.encode, inputs.flatten(0, 1)).unflatten(0, (clips, steps))
         embeddings = torch.cat([features, side], -1)
@@ -186,11 +186,12 @@ class WorldModel(nn.Module):
         deter, side = context.tensor_split([self.architecture.recurrence.deter], -1)
         return self.rssm.posterior(deter, torch.cat([self.encode(inputs), side], -1)).flatten(1)
 
-    def _fit_actions(self, actions: Tensor) -> Tensor:
-        """Pad one-hot actions from a replay in which the last few were never taken."""
+    def _fit_actions(self, actions: Tensor, is_first: Tensor) -> Tensor:
+        """Pad one-hot actions of which the last few were never taken, or none was needed."""
         missing = self.architecture.actions - actions.shape[-1]
         one_hot = bool(((actions == 0) | (actions == 1)).all() and (actions.sum(-1) <= 1).all())
-        if missing < 0 or (missing and not (one_hot and actions.shape[-1])):
+        paddable = one_hot if actions.shape[-1] else bool(is_first.all())
+        if missing < 0 or (missing and not paddable):
             raise InputError(
                 f"This model takes {self.architecture.actions} action values a step, and the "
                 f"experience has {actions.shape[-1]}. Use episodes from the same environment."
@@ -202,7 +203,7 @@ class WorldModel(nn.Module):
         a = self.architecture
         if not (self.encoder and self.vector_encoder):
             return rewards.new_zeros(*rewards.shape, 0)
-        if extras is None and a.observes_reward:
+        if extras is None and a.observes_reward and rewards.isfinite().all():
             extras = rewards[..., None]
         if extras is None or extras.shape[-1] != a.vector:
             raise InputError(
