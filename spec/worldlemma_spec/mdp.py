@@ -11,8 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from worldlemma_spec.outcome import Array
+
 __all__ = [
     "FiniteMDP",
+    "Labels",
     "action_values",
     "deterministic_mdp",
     "optimal_policy",
@@ -21,7 +24,8 @@ __all__ = [
     "policy_values",
 ]
 
-Array = NDArray[np.float64]
+Labels = NDArray[np.intp]
+"""A partition, shape (S,): the cell of each state, numbered from 0 with no cell empty."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +49,7 @@ class FiniteMDP:
     def __post_init__(self) -> None:
         for name in ("transitions", "rewards", "reward_values", "reward_probs"):
             if getattr(self, name) is not None:
-                object.__setattr__(self, name, np.array(getattr(self, name), dtype=np.float64))
+                object.__setattr__(self, name, np.array(getattr(self, name), np.float64, order="C"))
         if self.rewards.ndim != 2 or self.transitions.shape != (*self.rewards.shape, self.states):
             raise ValueError(
                 "transitions must have shape (S, A, S) and rewards (S, A); "
@@ -55,11 +59,11 @@ class FiniteMDP:
             raise ValueError("rewards must be finite")
         if not 0 <= self.gamma < 1:
             raise ValueError(f"gamma must be in [0, 1); got {self.gamma}")
-        _require_laws("transitions", self.transitions)
+        require_laws("transitions", self.transitions)
         if (self.reward_values is None) != (self.reward_probs is None):
             raise ValueError("reward_values and reward_probs must be given together")
         if self.reward_values is not None and self.reward_probs is not None:
-            _require_laws("reward_probs", self.reward_probs)
+            require_laws("reward_probs", self.reward_probs)
             if not np.allclose(self.reward_probs @ self.reward_values, self.rewards):
                 raise ValueError("rewards must be the means of the reward laws")
 
@@ -116,7 +120,7 @@ def policy_chain(mdp: FiniteMDP, policy: ArrayLike) -> FiniteMDP:
     policy = np.asarray(policy, dtype=np.float64)
     if policy.shape != mdp.rewards.shape:
         raise ValueError(f"policy must have shape {mdp.rewards.shape}; got {policy.shape}")
-    _require_laws("policy", policy)
+    require_laws("policy", policy)
     return replace(
         mdp,
         transitions=np.einsum("sa,sat->st", policy, mdp.transitions)[:, None],
@@ -156,6 +160,7 @@ def optimal_values(mdp: FiniteMDP) -> Array:
     return policy_values(mdp, optimal_policy(mdp))
 
 
-def _require_laws(name: str, probs: Array) -> None:
+def require_laws(name: str, probs: Array) -> None:
+    """Raise ValueError unless the last axis holds probabilities."""
     if not ((probs >= 0).all() and np.allclose(probs.sum(axis=-1), 1, rtol=0, atol=1e-9)):
         raise ValueError(f"each row of {name} must be non-negative and sum to one")

@@ -1,0 +1,294 @@
+"""The value gap under a learned model
+
+In practice the metric comes from a learned model, and an encoder only approximates that. Three
+errors enter, each the largest over states and actions:
+
+    E_φ = max W_p(|·|)(r_sa, r̂_sa)      the model's rewards
+    E_θ = max W_p(d)(P_sa, P̂_sa)        the model's transitions, in the true metric d
+    E_ζ = ‖d̂_ζ − d̂‖∞                    the encoder's distances, against the model's metric d̂
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from worldlemma_spec.csr.instances import C_R, C_T, absorbing, drop, fork, twins
+from worldlemma_spec.csr.reference import (
+    EXACT,
+    ModelErrors,
+    abstract_mdp,
+    aggregation_gap,
+    cell_diameter,
+    model_errors,
+    reference_metric,
+)
+from worldlemma_spec.mdp import FiniteMDP, Labels, optimal_values, policy_values
+from worldlemma_spec.outcome import Array, Outcome
+from worldlemma_spec.statement import Status, claim
+
+
+@claim("csr.lemma-5-printed", source="Lemma 5", status=Status.REFUTED, repair="csr.lemma-5")
+def metric_error_printed(
+    mdp: FiniteMDP, model: FiniteMDP, d: Array, d_model: Array, *, c_r: float, c_t: float, p: float
+) -> Outcome:
+    """Model errors measured in W₁ bound the error of the metric of any order p.
+
+        ‖d − d̂‖∞ ≤ [ 2 c_R E_φ + 2 c_T E_θ + (c_R + c_T)(a_p − 1) diam(d) ] / (1 − (c_R + c_T) a_p)
+
+    with a_p = 2^(1 − 1/p).
+
+    The errors are defined with W₁, and Eq. 56 and 57 need them in W_p. A rare large mistake is
+    small in the first and large in the second.
+    """
+    errors, a_p = model_errors(mdp, model, d, p=1), 2 ** (1 - 1 / p)
+    one_step = 2 * c_r * errors.reward + 2 * c_t * errors.transition
+    return Outcome(
+        hypotheses={"(c_r + c_t) a_p < 1": (c_r + c_t) * a_p < 1},
+        lhs=np.abs(d - d_model),
+        rhs=(one_step + (c_r + c_t) * (a_p - 1) * d.max()) / (1 - (c_r + c_t) * a_p),
+        tol=2 * EXACT,
+    )
+
+
+@metric_error_printed.counterexample
+def a_rare_reward() -> Outcome:
+    """No reward is ever paid, but the model pays 1 in one state, one time in 100; p = 2."""
+    mdp = absorbing(0, 0)
+    model = FiniteMDP.with_reward_laws(mdp.transitions, [0, 1], [[[1, 0]], [[0.99, 0.01]]], 0.9)
+    d, d_model = (reference_metric(m, c_r=0.05, c_t=0.05, p=2) for m in (mdp, model))
+    return metric_error_printed(mdp, model, d, d_model, c_r=0.05, c_t=0.05, p=2)
+
+
+def metric_error_bound(errors: ModelErrors, *, c_r: float, c_t: float) -> float:
+    """(2 c_R E_φ + 2 c_T E_θ) / (1 − c_T): the right side of Lemma 5, and a term of Theorem 2."""
+    return (2 * c_r * errors.reward + 2 * c_t * errors.transition) / (1 - c_t)
+
+
+@claim("csr.lemma-5", source="Lemma 5", status=Status.REPAIRED)
+def metric_error(
+    mdp: FiniteMDP,
+    model: FiniteMDP,
+    d: Array,
+    d_model: Array,
+    *,
+    c_r: float,
+    c_t: float,
+    p: float = 1,
+    error: float = EXACT,
+) -> Outcome:
+    """A good model has nearly the true metric.
+
+        ‖d − d̂‖∞ ≤ (2 c_R E_φ + 2 c_T E_θ) / (1 − c_T)    for every p, with errors of order p
+
+    By the triangle inequality, the model's operator moves d by at most the numerator, and
+    csr.remark-1-certificate does the rest. The paper's a_p and diameter term are not needed.
+    """
+    return Outcome(
+        hypotheses={"0 <= c_t < 1": 0 <= c_t < 1, "p >= 1": p >= 1},
+        lhs=np.abs(d - d_model),
+        rhs=metric_error_bound(model_errors(mdp, model, d, p), c_r=c_r, c_t=c_t),
+        tol=2 * error / (1 - c_t),  # the error of d also enters E_θ
+    )
+
+
+@metric_error.tight
+def rewards_pulled_apart() -> Outcome:
+    """Two absorbing states pay ½, and the model says 0.4 and 0.6: both sides are 0.1."""
+    mdp, model = absorbing(0.5, 0.5), absorbing(0.4, 0.6)
+    d, d_model = (reference_metric(m, c_r=C_R, c_t=C_T) for m in (mdp, model))
+    return metric_error(mdp, model, d, d_model, c_r=C_R, c_t=C_T)
+
+
+@metric_error.tight
+def a_fork_that_the_model_misses() -> Outcome:
+    """Two states pay ½, then 0 or 1 for ever; the model keeps them in place. Both are 0.45."""
+    mdp, model = fork(), absorbing(0.5, 0.5, 0, 1)
+    d, d_model = (reference_metric(m, c_r=C_R, c_t=C_T) for m in (mdp, model))
+    return metric_error(mdp, model, d, d_model, c_r=C_R, c_t=C_T)
+
+
+@claim("csr.corollary-1", source="Corollary 1", status=Status.AS_PRINTED)
+def first_order_metric_error(
+    mdp: FiniteMDP,
+    model: FiniteMDP,
+    d: Array,
+    d_model: Array,
+    *,
+    c_r: float,
+    c_t: float,
+    error: float = EXACT,
+) -> Outcome:
+    """For p = 1, the model's errors bound the error of the metric.
+
+        ‖d − d̂‖∞ ≤ (2 c_R E_φ + 2 c_T E_θ) / (1 − c_R − c_T)
+
+    It is loose: csr.lemma-5 is smaller by the factor (1 − c_R − c_T) / (1 − c_T).
+    """
+    errors = model_errors(mdp, model, d)
+    horizon = 1 / (1 - c_r - c_t) if c_r + c_t < 1 else np.nan
+    return Outcome(
+        hypotheses={"c_r + c_t < 1": c_r + c_t < 1},
+        lhs=np.abs(d - d_model),
+        rhs=horizon * (2 * c_r * errors.reward + 2 * c_t * errors.transition),
+        tol=horizon * 2 * error,
+    )
+
+
+@first_order_metric_error.example
+def twice_the_true_error() -> Outcome:
+    """Where csr.lemma-5 is tight at 0.1, this bound is 0.2."""
+    mdp, model = absorbing(0.5, 0.5), absorbing(0.4, 0.6)
+    d, d_model = (reference_metric(m, c_r=C_R, c_t=C_T) for m in (mdp, model))
+    return first_order_metric_error(mdp, model, d, d_model, c_r=C_R, c_t=C_T)
+
+
+@claim("csr.theorem-2-printed", source="Theorem 2", status=Status.REFUTED, repair="csr.theorem-2")
+def learned_value_gap_printed(
+    mdp: FiniteMDP, policy: ArrayLike, labels: Labels, d: Array, *, c_r: float, c_t: float
+) -> Outcome:
+    """Under any policy, the value of a state is close to the value of its learned cell.
+
+        |V^π(s) − Ṽ^π(ζ(ŝ))|
+            ≤ [ 2ε̂ + E_ζ + (2 c_R E_φ + 2 c_T E_θ) / (1 − c_R − c_T) ] / (c_R (1 − γ))
+
+    This checks the case of an exact model and encoder. However Ṽ^π is defined, it gives a cell
+    one number, which misses some state by half the range of V^π in the cell.
+
+    It fails for V^π as Theorem 1 does, even with no error at all. It holds for V*.
+    """
+    v = policy_values(mdp, policy)
+    return Outcome(
+        hypotheses={
+            "gamma <= c_t": mdp.gamma <= c_t,
+            "0 < c_r < 1 - c_t": 0 < c_r < 1 - c_t,
+            "rewards in [0, 1]": 0 <= mdp.rewards.min() <= mdp.rewards.max() <= 1,
+        },
+        lhs=cell_diameter(np.abs(v[:, None] - v), labels) / 2,
+        rhs=cell_diameter(d, labels) / (c_r * (1 - mdp.gamma)),
+    )
+
+
+@learned_value_gap_printed.counterexample
+def twins_in_one_cell() -> Outcome:
+    """Two bisimilar states share a cell, and V^π = (0, 10): a gap of 5, and a bound of 0."""
+    d = reference_metric(twins(), c_r=C_R, c_t=C_T)
+    policy, labels = [[1, 0], [0, 1]], np.array([0, 0])
+    return learned_value_gap_printed(twins(), policy, labels, d, c_r=C_R, c_t=C_T)
+
+
+@claim("csr.theorem-2", source="Theorem 2, Eq. 36", status=Status.REPAIRED)
+def learned_value_gap(
+    mdp: FiniteMDP,
+    model: FiniteMDP,
+    labels: Labels,
+    weights: ArrayLike,
+    *,
+    d: Array,
+    d_model: Array,
+    d_encoder: Array,
+    c_r: float,
+    c_t: float,
+    error: float = EXACT,
+) -> Outcome:
+    """Cells that are small in a learned metric lose little optimal value.
+
+        |V*(s) − Ṽ*(cell of s)|
+            ≤ [ 2ε̂ + E_ζ + (2 c_R E_φ + 2 c_T E_θ) / (1 − c_T) ] / (c_R (1 − γ))
+
+    Here p = 1, and 2ε̂ is the largest distance within a cell under the encoder's d̂_ζ. The
+    bracket bounds the true diameter of a cell, by csr.lemma-5, and csr.lemma-3 does the rest.
+    It holds whether Ṽ* averages the true MDP or the model; both are checked.
+
+    The encoder and the partition are separate things. The paper's "ζ(s) = ζ(t) iff
+    |ζ(s) − ζ(t)| ≤ 2ε̂" asks one map to be both.
+    """
+    horizon = 1 / (c_r * (1 - mdp.gamma))
+    encoder_error = np.abs(d_encoder - d_model).max()
+    model_error = metric_error_bound(model_errors(mdp, model, d), c_r=c_r, c_t=c_t)
+    abstracts = [abstract_mdp(source, labels, weights) for source in (mdp, model)]
+    return Outcome(
+        hypotheses={"gamma <= c_t < 1": mdp.gamma <= c_t < 1, "c_r > 0": c_r > 0},
+        lhs=[aggregation_gap(mdp, abstract, labels) for abstract in abstracts],
+        rhs=horizon * (cell_diameter(d_encoder, labels) + encoder_error + model_error),
+        tol=horizon * 2 * error / (1 - c_t),
+    )
+
+
+def _merge_drop(encoder_scale: float) -> Outcome:
+    """Both states of `drop` in one cell, an exact model, and d̂_ζ a multiple of d."""
+    mdp, labels = drop(), np.array([0, 0])
+    d = reference_metric(mdp, c_r=C_R, c_t=C_T)
+    return learned_value_gap(
+        mdp, mdp, labels, [0, 1], d=d, d_model=d, d_encoder=encoder_scale * d, c_r=C_R, c_t=C_T
+    )
+
+
+@learned_value_gap.tight
+def exact_encoder() -> Outcome:
+    """The tight case of csr.lemma-3, with no error: the whole bound is the term in 2ε̂."""
+    return _merge_drop(encoder_scale=1)
+
+
+@learned_value_gap.tight
+def collapsed_encoder() -> Outcome:
+    """The same, with an encoder that maps both states to one point: the whole bound is E_ζ."""
+    return _merge_drop(encoder_scale=0)
+
+
+@claim("csr.theorem-2-estimate", source="Theorem 2", status=Status.REPAIRED)
+def estimated_state_gap(
+    mdp: FiniteMDP, cell_values: Array, d: Array, *, c_r: float, c_t: float, error: float = EXACT
+) -> Outcome:
+    """Mistaking the state s for ŝ adds d(s, ŝ) / c_R to the gap.
+
+        |V*(s) − Ṽ*(cell of ŝ)| ≤ d(s, ŝ) / c_R + max_t |V*(t) − Ṽ*(cell of t)|
+
+    `cell_values[t]` is Ṽ*(cell of t), and csr.theorem-2 bounds the last term. The paper's proof
+    takes s to lie in the cell of its estimate. Its statement instead counts the mistake as part
+    of E_φ and E_θ, but then Theorem 3 cannot drive those to zero: no amount of training data
+    removes the noise from a single observation.
+    """
+    v = optimal_values(mdp)
+    return Outcome(
+        hypotheses={"gamma <= c_t < 1": mdp.gamma <= c_t < 1, "c_r > 0": c_r > 0},
+        lhs=np.abs(v[:, None] - cell_values),
+        rhs=d / c_r + np.abs(v - cell_values).max(),
+        tol=error / c_r,
+    )
+
+
+@estimated_state_gap.tight
+def exact_model_wrong_state() -> Outcome:
+    """Absorbing states that pay 0 and 1, each its own cell: taking one for the other costs 10."""
+    mdp = absorbing(0, 1)
+    d = reference_metric(mdp, c_r=C_R, c_t=C_T)
+    return estimated_state_gap(mdp, optimal_values(mdp), d, c_r=C_R, c_t=C_T)
+
+
+@claim("csr.theorem-4-printed", source="Theorem 4", status=Status.REFUTED, repair="csr.theorem-2")
+def limiting_value_gap_printed(
+    mdp: FiniteMDP, labels: Labels, weights: ArrayLike, d: Array, *, c_r: float, c_t: float
+) -> Outcome:
+    """With unlimited data, the value gap falls to 2ε̂.
+
+        E |V(s) − Ṽ(ζ(s))| ≤ 2ε̂ + (terms that vanish as n → ∞) / (c_R (1 − γ))
+
+    This checks the limit, granting that the model and the encoder become exact. They do not
+    (csr.theorem-3-printed). Nor can the hypotheses all hold: Theorem 2 needs rewards in [0, 1],
+    and Assumption 2 gives them full support.
+
+    It moves 2ε̂ outside the factor 1 / (c_R (1 − γ)) that Theorem 2 puts on it.
+    """
+    return Outcome(
+        hypotheses={"gamma <= c_t": mdp.gamma <= c_t, "0 < c_r < 1 - c_t": 0 < c_r < 1 - c_t},
+        lhs=aggregation_gap(mdp, abstract_mdp(mdp, labels, weights), labels),
+        rhs=cell_diameter(d, labels),
+    )
+
+
+@limiting_value_gap_printed.counterexample
+def a_hundred_times_the_bound() -> Outcome:
+    """A state that pays 1 once, merged evenly with one that never pays: gap 5, bound 0.05."""
+    d = reference_metric(drop(), c_r=C_R, c_t=C_T)
+    return limiting_value_gap_printed(drop(), np.array([0, 0]), [1, 1], d, c_r=C_R, c_t=C_T)
