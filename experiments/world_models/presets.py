@@ -53,7 +53,8 @@ def _controls(arm: Arm, seeds: int) -> tuple[Arm, ...]:
     )
 
 
-_CATCH = _first_half("catch", PRESETS["catch"], seeds=8)
+# At the preset's ratio Catch is solved inside the window, which leaves no later gap to predict.
+_CATCH = _first_half("catch", replace(PRESETS["catch"], train_ratio=8.0), seeds=8)
 _PAPER_WINDOW = (50_000, 500_000)
 _PAPER_CRAFTER = Arm("crafter", PRESETS["crafter-paper"], 1, _PAPER_WINDOW)
 _DEBUG = _first_half("catch", replace(PRESETS["debug"], steps=1120, checkpoint_every=140), seeds=2)

@@ -21,7 +21,7 @@ from worldlemma.dreamer.model import WorldModel, decode_reward
 from worldlemma.dreamer.rssm import State, sample_one_hot
 
 _TC_PENALTIES = {"printed": losses.printed_tc_penalty, "corrected": losses.corrected_tc_penalty}
-_MODEL_CLIP, _BEHAVIOUR_CLIP = 100.0, 100.0
+_GRADIENT_LIMIT = 100.0
 
 
 class Agent(nn.Module):
@@ -67,16 +67,16 @@ class Agent(nn.Module):
         return sample_one_hot(policy, self.generator).argmax(-1).tolist()
 
     def update(self, rows: Rows) -> dict[str, float]:
-        """One gradient step on replayed clips (T, B). Gives each loss, and the policy's entropy."""
+        """One gradient step on replayed clips (T, B). Gives the losses and other figures to log."""
         clips = self._tensors(rows)
         terms, states = self._world_model_losses(clips)
         terms |= self._behaviour_losses(clips, states)
         weighted = [w * terms[name] for name, w in self._loss_weights.items() if name in terms]
         self.optimiser.zero_grad()
         torch.stack(weighted).sum().backward()
-        limits = (_MODEL_CLIP, _BEHAVIOUR_CLIP)
-        for group, limit in zip(self.optimiser.param_groups, limits, strict=True):
-            nn.utils.clip_grad_norm_(group["params"], limit, foreach=True)
+        names = ("model_gradient", "behaviour_gradient")
+        for name, group in zip(names, self.optimiser.param_groups, strict=True):
+            terms[name] = nn.utils.clip_grad_norm_(group["params"], _GRADIENT_LIMIT, foreach=True)
         self.optimiser.step()
         self.behaviour.follow_critic()
         return dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))

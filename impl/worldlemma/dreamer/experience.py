@@ -6,6 +6,7 @@ led to it, the `reward` that came with it, and `is_first`, `is_last` and `is_ter
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
@@ -62,7 +63,7 @@ class Player:
     """
 
     def __init__(self, name: str, seed: Sequence[int], multiple: int = 1) -> None:
-        self._env = make_pixel_env(name)
+        self._name, self._env = name, make_pixel_env(name)
         space, shape = self._env.action_space, self._env.observation_space.shape
         assert isinstance(space, Discrete)
         assert shape is not None
@@ -85,6 +86,8 @@ class Player:
         if not self.row or self.row["is_last"]:
             return self._begin_episode()
         frame, reward, terminal, truncated, self.info = self._env.step(self._first_action + action)
+        if not math.isfinite(reward):
+            raise InputError(f"{self._name} gave the reward {reward}. Make its rewards finite.")
         self._taken.append(action)
         self.score += float(reward)
         self.row = self._make_row(frame, action, float(reward), terminal, terminal or truncated)

@@ -125,9 +125,9 @@ class _Session:
         losses = self.agent.update(clips)
         if broken := [name for name, value in losses.items() if not math.isfinite(value)]:
             raise InputError(
-                f"Training diverged at step {step}: the {broken[0]} loss is not finite. The "
-                f"checkpoints up to step {self.folder.step} are intact. Check the environment's "
-                "rewards, or start a run with a lower learning_rate or tc_weight."
+                f"Training diverged at step {step}: train/{broken[0]} is not finite. The "
+                f"checkpoints up to step {self.folder.step} are intact. Start a run with a lower "
+                "learning_rate or lower weights on the losses."
             )
         self.losses.append(losses)
 

@@ -16,6 +16,7 @@ import json
 import os
 import re
 import time
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -47,6 +48,7 @@ DESCRIPTION = "run.json"
 METRICS = "metrics.jsonl"
 _EVENTS = "events.out.tfevents.worldlemma"
 _STATE = "resume.safetensors"
+_DAMAGE = (OSError, ValueError, EOFError, RuntimeError, BadZipFile, zlib.error)
 
 
 def read_description(folder: Path) -> dict[str, Any]:
@@ -187,7 +189,7 @@ class RunFolder:
             try:
                 with path.open("rb") as file, np.load(file) as chunk:
                     rows = dict(chunk)
-            except (OSError, ValueError, EOFError, BadZipFile) as error:
+            except _DAMAGE as error:
                 raise InputError(f"Cannot read {path}: {error}. Restore it to continue.") from error
             yield rows
 
@@ -246,7 +248,14 @@ class RunFolder:
 
     def _return_to_saved_state(self) -> None:
         mark = read_state(self.path / _STATE)
+        if not (isinstance(mark, dict) and mark.keys() >= {"step", "state", "chunks", "log_sizes"}):
+            raise InputError(f"{self.path / _STATE} is not a run's state. Restore it from a copy.")
         self.step, self.state, self._chunks = mark["step"], mark["state"], mark["chunks"]
+        if self.step > (steps := self._description["config"].get("steps", self.step)):
+            raise InputError(
+                f"{self.path} already has {self.step} steps, which is more than steps={steps}. "
+                "Ask for at least as many, or choose another folder."
+            )
         later = [path for step, path in list_checkpoints(self.path).items() if step > self.step]
         later += [path for index, path in list_chunks(self.path).items() if index >= self._chunks]
         with explain_write_errors(self.path):

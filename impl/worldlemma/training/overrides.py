@@ -88,14 +88,14 @@ def _read(value: Any, hint: Any) -> Any:
         items = value.strip("()[] ").split(",") if isinstance(value, str) else value
         return tuple(_read(item, options[0]) for item in items if item != "")
     if dataclasses.is_dataclass(hint) and isinstance(hint, type):
-        return config_from_json(hint, dict(value))
+        return config_from_json(hint, {**value})
     if hint is bool:
         return _TRUTH[text]
     return _read_number(text, hint) if hint in (int, float) else hint(value)
 
 
 def _read_number(text: str, kind: type) -> float:
-    if kind is int and text.isdecimal():
+    if kind is int and text.removeprefix("-").isdecimal():
         return int(text)
     multiple = _MULTIPLES.get(text[-1:])
     number = round(float(text[:-1]) * multiple, 6) if multiple else float(text)

@@ -1,0 +1,62 @@
+"""Cutting a training run down to the small run folder that ships in the package."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from worldlemma import open_run
+from worldlemma._errors import InputError
+from worldlemma._storage import atomic_path, write_file, write_json
+from worldlemma.runs.native import WORLD_MODEL
+from worldlemma.training import folder as layout
+from worldlemma.training.tensors import read_checkpoint, write_checkpoint
+
+_CHECKPOINTS = 12
+_CLIPS, _CLIP_LENGTH = 32, 32
+
+
+def make_demo(source: Path, out: Path) -> None:
+    """Keep twelve world models in float16, every episode's return, and 1,024 frames in clips.
+
+    The checkpoints are evenly spread from the first trained one to the last. An earlier demo in
+    `out` is replaced.
+    """
+    run = open_run(source)
+    trained = [checkpoint for checkpoint in run.checkpoints if checkpoint.step > 0]
+    if len(trained) < _CHECKPOINTS or run.replay is None or run.returns is None:
+        raise InputError(
+            f"The demo needs {_CHECKPOINTS} trained checkpoints with replay and returns, and "
+            f"{source} has {len(trained)}. Train for longer."
+        )
+    if any(out.glob("*")) and not _is_demo(out):
+        raise InputError(f"{out} holds something other than a demo. Choose another folder.")
+    clips = run.replay.sample(_CLIPS, _CLIP_LENGTH, seed=0)
+    description = layout.read_description(source) | {"excerpt": True}
+    write_json(out / layout.DESCRIPTION, description)
+
+    for stale in layout.list_checkpoints(out).values():
+        stale.unlink()
+    for index in np.linspace(0, len(trained) - 1, _CHECKPOINTS).round().astype(int):
+        step, weights = trained[index].step, read_checkpoint(trained[index].path, WORLD_MODEL)
+        halves = {WORLD_MODEL + name: weight.half() for name, weight in weights.items()}
+        write_checkpoint(layout.checkpoint_path(out, step), halves, {"step": str(step)})
+
+    episodes = zip(run.returns.steps.tolist(), run.returns.values.round(6).tolist(), strict=True)
+    rows = (json.dumps({"step": step, layout.RETURN_KEY: value}) for step, value in episodes)
+    write_file(out / layout.METRICS, "\n".join(rows) + "\n")
+
+    with atomic_path(layout.chunk_path(out, 0)) as partial:
+        np.savez_compressed(
+            partial,
+            observation=np.concatenate(clips.observations),
+            action=np.concatenate(clips.actions),
+            reward=np.concatenate(clips.rewards),
+            is_first=np.concatenate(clips.is_first),
+        )
+
+
+def _is_demo(folder: Path) -> bool:
+    return (folder / layout.DESCRIPTION).exists() and "excerpt" in layout.read_description(folder)

@@ -1,0 +1,74 @@
+"""Turning result files into a report, and into the generated blocks of the manual's page."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from experiments.world_models import figures, tables
+from experiments.world_models.results import Results
+from worldlemma._errors import InputError
+from worldlemma._storage import write_file
+from worldlemma.report.style import save_figure
+
+ROOT = Path(__file__).resolve().parents[2]
+COMMITTED = Path(__file__).resolve().parent / "results"
+PAGE = ROOT / "docs" / "world-models.md"
+PAGE_FIGURES = "images/world-models"
+
+_TABLES = {
+    "runs": tables.runs,
+    "answer": tables.answer,
+    "prediction": tables.prediction,
+    "bound": tables.bound,
+    "correlations": tables.correlations,
+    "ablations": tables.ablations,
+    "windows": tables.windows,
+    "penalty": tables.penalty,
+}
+FIGURES = {
+    "learning": ("Return at each checkpoint", figures.learning),
+    "bound": ("The gap against the bound's right-hand side", figures.bound),
+    "penalty": ("The TC-penalty control", figures.penalty),
+    "lee": ("Where a rotation moves the latents", figures.lee),
+}
+
+
+def blocks(results: Results, figure_folder: str) -> dict[str, str]:
+    """Markdown by block name. A figure's block names the results that it was drawn from."""
+    return {name: make(results) for name, make in _TABLES.items()} | {
+        f"{name}-figure": f"![{caption}]({figure_folder}/{name}.svg) <!-- {results.digest} -->"
+        for name, (caption, _) in FIGURES.items()
+    }
+
+
+def filled_page(results: Results) -> str:
+    """The manual's page, with the text between each pair of markers made afresh."""
+    page = PAGE.read_text("utf-8")
+    for name, text in blocks(results, PAGE_FIGURES).items():
+        found = re.search(rf"<!-- generated: {name} -->\n(.*?)<!-- end -->", page, re.DOTALL)
+        if found is None:
+            raise InputError(f"{PAGE} has lost the markers of its block {name!r}. Restore them.")
+        page = f"{page[: found.start(1)]}\n{text}\n\n{page[found.end(1) :]}"
+    return page
+
+
+def write_page(results: Results) -> None:
+    """Bring the manual's page and its figures up to date."""
+    page = filled_page(results)
+    _draw(results, PAGE.parent / PAGE_FIGURES)
+    write_file(PAGE, page)
+
+
+def write_report(results: Results, out: Path) -> Path:
+    """Write report.md, with every table and figure, and give its path."""
+    _draw(results, out / "figures")
+    parts = [f"## {name}\n\n{text}\n" for name, text in blocks(results, "figures").items()]
+    heading = "# The world-model study\n\ndocs/world-models.md explains each table.\n"
+    write_file(out / "report.md", "\n".join([heading, *parts]))
+    return out / "report.md"
+
+
+def _draw(results: Results, folder: Path) -> None:
+    for name, (_, draw) in FIGURES.items():
+        save_figure(draw(results), folder / f"{name}.svg")
