@@ -136,8 +136,10 @@ def _missing(runs: Sequence[Document], name: str) -> Iterator[str]:
 
 
 def _prose(text: str) -> Markup:
-    """Escaped text, with what stands between backticks set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+    """Escaped text, with what stands between backticks set as code, and σ_max as a subscript."""
+    html = re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text)))
+    html = html.replace(" = ", "&nbsp;=&nbsp;")
+    return Markup(re.sub(r"σ_(max|min)", r"σ<sub>\1</sub>", html))
 
 
 def _flattened(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

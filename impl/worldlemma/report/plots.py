@@ -20,9 +20,10 @@ from numpy.typing import NDArray
 from worldlemma.report import style
 from worldlemma.report.wording import Document, number, percent, tick_text
 
-_WIDTH, _HEIGHT = 3.3, 2.0  # inches
-_LEFT, _RIGHT, _BOTTOM, _TOP = 0.5, 0.14, 0.42, 0.1
+_THIRD, _HALF = 3.3, 4.3  # widths in inches, for panels set three and two abreast
+_LEFT, _RIGHT, _BOTTOM, _TOP = 0.5, 0.1, 0.42, 0.1
 _MOST_MARKERS = 40
+_BOTTOM_EDGE = 0.06
 _LOG_RATIO = 100
 _HIGHEST_BOUND_DRAWN = 3.0
 
@@ -46,7 +47,7 @@ def profile(
     runs: Sequence[Document], name: str, strokes: Sequence[Stroke], flagged: Sequence[int]
 ) -> Figure:
     """One measure against the step, with its intervals (the paper's Figure 7)."""
-    figure, axes = _panel()
+    figure, axes = _panel(_THIRD, 2.0)
     series = [_column(run["checkpoints"], name) for run in runs]
     for run, values, (colour, dash) in zip(runs, series, strokes, strict=True):
         rows = run["checkpoints"]
@@ -77,12 +78,13 @@ def profile(
     every_step = np.concatenate([_column(run["checkpoints"], "step") for run in runs])
     _step_axis(axes, every_step)
     _value_axis(axes, np.concatenate(series))
+    _room_for_infinities(axes, np.concatenate(series))
     return figure
 
 
 def gap_against_rhs(calibration: Document, colour: str) -> Figure:
     """The checkpoints under the lines gap = β · RHS (the paper's Figure 5, left)."""
-    figure, axes = _panel(labelled=True, height=2.5)
+    figure, axes = _panel(_HALF, 2.6)
     points = calibration["points"]
     rhs = _column(points, "rhs")
     reach = np.array([0, 1.06 * rhs.max() or 1])
@@ -97,7 +99,7 @@ def gap_against_rhs(calibration: Document, colour: str) -> Figure:
 
 def bound_through_training(calibration: Document, colour: str) -> Figure:
     """The gap and β* · RHS against the step (the paper's Figure 5, right)."""
-    figure, axes = _panel(labelled=True, height=2.5)
+    figure, axes = _panel(_HALF, 2.6)
     points = calibration["points"]
     steps, bounds = _column(points, "step"), _column(points, "bound")
     top = min(max(1.15, 1.05 * bounds.max()), _HIGHEST_BOUND_DRAWN)
@@ -116,7 +118,7 @@ def bound_through_training(calibration: Document, colour: str) -> Figure:
 
 def permutation_null(calibration: Document, colour: str) -> Figure:
     """The exact distribution of β* over all pairings (the paper's Figure 6, right)."""
-    figure, axes = _panel(labelled=True)
+    figure, axes = _panel(_HALF, 2.2)
     values, shares = np.array(calibration["permutation"]["null"], dtype=np.float64).T
     values, shares = np.r_[values[0] / 1.1, values, values[-1] * 1.1], np.r_[0, shares, shares[-1]]
     axes.fill_between(values, shares, step="post", color=style.GRID, linewidth=0)
@@ -187,27 +189,22 @@ def to_svg(figure: Figure, prefix: str) -> str:
     return f'<svg {box} aria-hidden="true">' + re.sub(r"\s+", " ", body).replace("> <", "><")
 
 
-def _panel(*, labelled: bool = False, height: float = _HEIGHT) -> tuple[Figure, Axes]:
+def _panel(width: float, height: float) -> tuple[Figure, Axes]:
     """Axes at fixed margins, which align across panels and are quicker than automatic layout."""
-    figure = Figure(figsize=(_WIDTH, height))
-    left = _LEFT + 0.06 * labelled
-    box = (
-        left / _WIDTH,
-        _BOTTOM / height,
-        1 - (left + _RIGHT) / _WIDTH,
-        1 - (_BOTTOM + _TOP) / height,
-    )
+    figure = Figure(figsize=(width, height))
+    inner_width, inner_height = width - _LEFT - _RIGHT, height - _BOTTOM - _TOP
+    box = _LEFT / width, _BOTTOM / height, inner_width / width, inner_height / height
     axes = style.style_axes(figure.add_axes(box))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
         axis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
-    axes.xaxis.set_label_coords(0.5, -0.27 / (height - _BOTTOM - _TOP))
-    axes.yaxis.set_label_coords(-0.4 / (_WIDTH - left - _RIGHT), 0.5)
+    axes.xaxis.set_label_coords(0.5, -0.27 / inner_height)
+    axes.yaxis.set_label_coords(-0.38 / inner_width, 0.5)
     return figure, axes
 
 
 def _plane() -> tuple[Figure, Axes]:
-    figure, axes = _panel(labelled=True, height=2.7)
+    figure, axes = _panel(_THIRD, 2.7)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set(xlabel="First principal direction", ylabel="Second principal direction")
     return figure, axes
@@ -225,7 +222,8 @@ def _mark_at_edge(axes: Axes, steps: Array, colour: str, *, top: bool) -> None:
     """Triangles for values that lie beyond the axis."""
     if steps.size:
         edge = axes.get_xaxis_transform()
-        heights = np.full(steps.size, 1.0 if top else 0.04)
+        steps = steps[:: steps.size // _MOST_MARKERS + 1]
+        heights = np.full(steps.size, 1.0 if top else _BOTTOM_EDGE)
         marker = "^" if top else "v"
         axes.plot(
             steps, heights, marker, color=colour, ms=4.5, mew=0, transform=edge, clip_on=False
@@ -255,15 +253,11 @@ def _value_axis(axes: Axes, values: Array) -> None:
     finite = values[np.isfinite(values)]
     if not finite.size:
         axes.set_yticks([])
-        every = " or ".join(number(value) for value in np.unique(values[np.isinf(values)]))
-        placed: dict[str, Any] = {"ha": "center", "transform": axes.transAxes}
-        axes.text(
-            0.5, 0.5, f"{every} throughout", color=style.MUTED, size=style.FONT_SIZE, **placed
-        )
+        _annotate(axes, 0.5, 0.5, "No finite value", ha="center")
     elif finite.min() > 0 and finite.max() > _LOG_RATIO * finite.min():
         axes.set_yscale("log")
         _log_ticks(axes.yaxis, finite.max() / finite.min())
-        axes.text(0, 1.01, "log scale", color=style.MUTED, size=7.5, transform=axes.transAxes)
+        _annotate(axes, 1, 1.01, "log scale", ha="right")
     elif not finite.any():
         axes.set(ylim=(-0.1, 1), yticks=[0])
     else:
@@ -271,6 +265,27 @@ def _value_axis(axes: Axes, values: Array) -> None:
         low, high = axes.get_ylim()
         lacking = max(0.0, 0.005 * np.abs(finite).max() - (high - low)) / 2
         axes.set_ylim(low - lacking, high + lacking)
+
+
+def _room_for_infinities(axes: Axes, values: Array) -> None:
+    """Set a labelled strip aside for each infinity, so that it is not read off the scale."""
+    below, above = -math.inf in values, math.inf in values
+    if not (below or above):
+        return
+    low, high = axes.get_ylim()
+    ticks = [tick for tick in axes.get_yticks() if low <= tick <= high]
+    to_data = axes.transAxes + axes.transData.inverted()
+    limits = to_data.transform([(0, -0.22 * below), (0, 1 + 0.18 * above)])[:, 1]
+    axes.set(yticks=ticks, ylim=limits)
+    for present, height, text in ((below, _BOTTOM_EDGE, "−∞"), (above, 1.0, "∞")):
+        if present:
+            _annotate(axes, -0.02, height, text, ha="right", va="center")
+
+
+def _annotate(axes: Axes, x: float, y: float, text: str, **alignment: Any) -> None:
+    axes.text(
+        x, y, text, color=style.MUTED, size=style.FONT_SIZE, transform=axes.transAxes, **alignment
+    )
 
 
 def _log_ticks(axis: Any, ratio: float) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import shutil
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from worldlemma._storage import strict_json
@@ -15,9 +15,9 @@ from worldlemma.report.wording import (
     Document,
     correlation,
     counted,
-    joined,
     label,
     number,
+    percent,
     step_text,
     steps_text,
 )
@@ -70,7 +70,8 @@ def run_sentence(document: Document) -> str:
     best = max(scored, key=lambda row: row["return"])
     start, end = number(scored[0]["return"]), number(scored[-1]["return"])
     if len(scored) == 1:
-        return f"{text} The return at step {step_text(best['step'])} is {end}."
+        where = f" at step {step_text(best['step'])}, and unknown elsewhere" if rows[1:] else ""
+        return f"{text} The return is {end}{where}."
     if len({number(row["return"]) for row in scored}) == 1:
         return f"{text} The return stayed at {end}."
     text += f" The return went from {start} to {end}"
@@ -79,11 +80,13 @@ def run_sentence(document: Document) -> str:
     return f"{text}; its best was {number(best['return'])}, at step {step_text(best['step'])}."
 
 
-def bound_sentences(document: Document) -> list[tuple[str | None, str]]:
+def bound_sentences(
+    document: Document, *, describe: Callable[[Document], str] | None = None
+) -> list[tuple[str | None, str]]:
     """What each calibration says, with its track. A reason that both share is given once."""
     reasons = document.get("uncalibrated") or {}
     sentences: list[tuple[str | None, str]] = [
-        (track, _bound_sentence(document[key]))
+        (track, (describe or _bound_sentence)(document[key]))
         if document.get(key)
         else (track, f"Not calibrated. {reasons.get(key, '')}".strip())
         for key, track in TRACKS.items()
@@ -123,6 +126,17 @@ def _bound_sentence(calibration: Document) -> str:
     if easy := count - held_out["positive_gaps"]:
         text += f" Any bound would cover the {easy} that matched or beat the window's best return."
     return text
+
+
+def _bound_figures(calibration: Document) -> str:
+    if math.isinf(star := float(calibration["beta_star"])):
+        return "β* = ∞, so it says nothing here. That is common, and not a fault."
+    text = f"β* = {number(star)}, width {number(calibration['width']['mean'])} (constant: 1)"
+    if calibration["held_out"] is None:
+        return f"{text}, nothing held out."
+    constant = percent(calibration["constant_baseline"]["held_out_coverage"])
+    ours = percent(calibration["held_out_coverage"])
+    return f"{text}, held-out coverage {ours} (constant: {constant})."
 
 
 def correlation_sentence(document: Document) -> str | None:
@@ -182,19 +196,20 @@ def _terminal_lines(document: Document) -> Iterator[tuple[int, str]]:
     last = document["checkpoints"][-1]
     for track, names in zip(TRACKS.values(), (PRINTED_CHANNELS, CORRECTED_CHANNELS), strict=True):
         if figures := [f"{label(name)} {number(last[name])}" for name in names if name in last]:
-            yield 2, f"Last checkpoint, {track}: {joined(figures)}."
-    for which, sentence in bound_sentences(document):
+            yield 2, f"Last checkpoint, {track}: {'; '.join(figures)}."
+    for which, sentence in bound_sentences(document, describe=_bound_figures):
         yield 2, f"Bound, {which}: {sentence}" if which else f"Bound: {sentence}"
     if notes := all_notes(document):
         yield 2, f"The report has {counted(len(notes), 'note')} on what was assumed or left out."
 
 
-def all_notes(document: Document) -> list[str]:
-    """The run's notes, then each calibration's, without repeats."""
-    notes = list(document.get("notes") or [])
-    for key in TRACKS:
-        notes += document[key]["notes"] if document.get(key) else []
-    return list(dict.fromkeys(notes))
+def all_notes(document: Document) -> dict[str, str | None]:
+    """The run's notes and the calibrations', each with its track if it concerns only one."""
+    notes: dict[str, str | None] = dict.fromkeys(document.get("notes") or [])
+    for key, track in TRACKS.items():
+        for note in document[key]["notes"] if document.get(key) else []:
+            notes[note] = None if note in notes else track
+    return notes
 
 
 def _printable(text: str) -> str:

@@ -11,7 +11,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ class Grid:
     notes: tuple[str, ...] = ()
 
 
-def read_grid(path: Path) -> Grid:
+def read_grid(path: Path, decimal: str | None) -> Grid:
     """Read delimited text, an .xlsx workbook, JSON or JSON Lines, judging by the content."""
     try:
         with path.open("rb") as file:
@@ -57,7 +57,7 @@ def read_grid(path: Path) -> Grid:
     text = _decode(path, content)
     if re.match(r'\s*(\{\s*"|\[\s*[\[{\]])', text):
         return _json(path, text)
-    return _delimited(path, text)
+    return _delimited(path, text, decimal)
 
 
 def _decode(path: Path, content: bytes) -> str:
@@ -74,13 +74,15 @@ def _decode(path: Path, content: bytes) -> str:
     raise InputError(f"{path} is neither text nor an .xlsx workbook. {_SAVE_AS_CSV}")
 
 
-def _delimited(path: Path, text: str) -> Grid:
+def _delimited(path: Path, text: str, decimal: str | None) -> Grid:
     lines = io.StringIO(text, newline=None).readlines()
     lines = ["\n" if _FENCE_OR_RULE.fullmatch(line.strip()) else line for line in lines]
     if lines and (stated := re.match(r'"?sep=(.)', lines[0], re.IGNORECASE)):
         lines[0], separator = "\n", stated[1]
     else:
-        separator = _find_separator(lines)
+        separator = _find_separator(lines, bare_decimal_commas=decimal == "," and '"' not in text)
+    if separator != " ":
+        check_size(path, text.count(separator))
     try:
         rows = list(_split(lines, separator))
     except csv.Error as error:
@@ -90,7 +92,11 @@ def _delimited(path: Path, text: str) -> Grid:
 
 def _split(lines: list[str], separator: str) -> Iterator[Row]:
     if separator == " ":
-        lines = [line.strip().removeprefix("# ") + "\n" for line in lines]
+        lines = [line.strip() + "\n" for line in lines]
+        # numpy.savetxt writes the header as a comment. Any later comment is just that.
+        top = sum(1 for _ in takewhile(lambda line: line[0] in "#\n", lines))
+        heading = [line.lstrip("# ") for line in lines[:top]]
+        lines = heading + ["\n" if line[0] == "#" else line for line in lines[top:]]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     for cells in reader:
@@ -99,7 +105,7 @@ def _split(lines: list[str], separator: str) -> Iterator[Row]:
         line = reader.line_num + 1
 
 
-def _find_separator(lines: list[str]) -> str:
+def _find_separator(lines: list[str], *, bare_decimal_commas: bool) -> str:
     """The first separator under which a header fits the data, else the first that splits it."""
     splitting = []
     for separator in _SEPARATORS:
@@ -112,9 +118,10 @@ def _find_separator(lines: list[str]) -> str:
             continue
         if layout.header is not None and len(rows[layout.header].cells) == layout.width:
             return separator
-        if separator != " " or layout.header is None:
+        words_of_one_name = separator == " " and layout.header is not None
+        if not (words_of_one_name or (separator == "," and bare_decimal_commas)):
             splitting.append(separator)
-    return splitting[0] if splitting else ","
+    return splitting[0] if splitting else ";" if bare_decimal_commas else ","
 
 
 def _workbook(path: Path, content: bytes) -> Grid:
@@ -145,7 +152,7 @@ def _sheet_rows(path: Path, sheet: Any) -> list[Row]:
     rows, width = [], 1
     for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
         width = max(width, len(values))
-        _check_size(path, line * width)
+        check_size(path, line * width)
         if any(cells := [_text(value) for value in values]):
             rows.append(Row(line, cells))
     return [Row(line, cells + [""] * (width - len(cells))) for line, cells in rows]
@@ -169,7 +176,7 @@ def _json(path: Path, text: str) -> Grid:
             raise InputError(f"{path}, entry {number}: expected named values. {_SAVE_AS_CSV}")
         entries.append((number, record))
     names = list({name: None for _, record in entries for name in record})
-    _check_size(path, len(names) * len(entries))
+    check_size(path, len(names) * len(entries))
     rows = [Row(number, [_text(record.get(name)) for name in names]) for number, record in entries]
     return Grid([row for row in [Row(0, names), *rows] if any(row.cells)], notes=notes)
 
@@ -189,6 +196,7 @@ def _text(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _check_size(path: Path, cells: int) -> None:
+def check_size(path: Path, cells: int) -> None:
+    """Refuse a table with too many cells, before they are all in memory."""
     if cells > MOST_CELLS:
         raise InputError(f"{path} has over {MOST_CELLS:,} cells. Keep only the columns you need.")

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,12 +17,13 @@ from numpy.typing import ArrayLike, NDArray
 from worldlemma._errors import InputError
 from worldlemma._storage import write_file
 from worldlemma.tables.cells import MARKS, is_missing, marks_that_fit, to_number, to_step
-from worldlemma.tables.files import Grid, read_grid
+from worldlemma.tables.files import Grid, check_size, read_grid
 from worldlemma.tables.layout import Layout, Row, find_layout
 from worldlemma.tables.writing import csv_text, unguarded
 
 _Value = TypeVar("_Value")
 _NAMES_LISTED = 20
+_CELLS_SAMPLED = 200
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,9 @@ class Table:
         """The columns in which numbers are at least as common as words."""
         found = []
         for index, cells in enumerate(self.columns):
-            sample = [cell for cell in cells[:: len(cells) // 200 + 1] if not is_missing(cell)]
+            sample = [
+                cell for cell in cells[:: len(cells) // _CELLS_SAMPLED + 1] if not is_missing(cell)
+            ]
             if sample and 2 * sum(bool(marks_that_fit(cell)) for cell in sample) >= len(sample):
                 found.append(index)
         return found
@@ -171,11 +175,12 @@ class Table:
         """The decimal mark that the caller stated or the cells show, if it is beyond doubt."""
         if self.decimal:
             return self.decimal
-        cells = [cell for column in self.columns for cell in column]
-        if not any("," in cell and marks_that_fit(cell) for cell in cells):
-            # Semicolons suggest a locale in which 1.234 is a thousand and more.
-            return "." if self.separator != ";" else _mark_shown(cells)
-        return _mark_shown(cells)
+        commas = any("," in cell and marks_that_fit(cell) for c in self.columns for cell in c)
+        # Semicolons suggest a locale in which 1.234 is a thousand and more.
+        if not commas and self.separator != ";":
+            return "."
+        shown = {_mark_shown(cells) for cells in self.columns} - {None}
+        return shown.pop() if len(shown) == 1 else None
 
 
 def read_table(path: str | Path, *, decimal: str | None = None) -> Table:
@@ -190,7 +195,7 @@ def read_table(path: str | Path, *, decimal: str | None = None) -> Table:
     path = Path(path)
     if decimal is not None and decimal not in MARKS:
         raise InputError(f"The decimal mark is '.' or ',', not {decimal!r}.")
-    grid = read_grid(path)
+    grid = read_grid(path, decimal)
     layout = find_layout(grid.rows)
     if layout is None:
         raise InputError(f"{path} has no rows of numbers. Export the table again with its data.")
@@ -201,6 +206,7 @@ def read_table(path: str | Path, *, decimal: str | None = None) -> Table:
         names = [unguarded(name) for name in (first.removeprefix("# "), *others)]
     rows, notes = _data_rows(path, grid, layout, names)
     width = len(names)
+    check_size(path, width * len(rows))
     columns = list(zip(*((row.cells + [""] * width)[:width] for row in rows), strict=True))
     named = layout.header is not None
     kept = [index for index in range(width) if any(columns[index]) or (named and names[index])]
@@ -234,8 +240,9 @@ def _data_rows(
         elif short or any(row.cells[len(names) :]):
             raise InputError(
                 f"{path}, line {row.line}: {len(row.cells)} cells where the table has "
-                f"{len(names)} columns. Give each row one cell per column, and put quotes around "
-                "a cell that holds the separator, such as a number with a decimal comma."
+                f"{len(names)}. Give each row one cell per column, and put quotes around a cell "
+                "that holds the separator, such as a number with a decimal comma."
+                + (" For one column of such numbers, pass --decimal ," if len(names) == 1 else "")
             )
         else:
             rows.append(row)
@@ -245,10 +252,10 @@ def _data_rows(
 
 
 def _mark_shown(cells: Iterable[str]) -> str | None:
-    """The decimal mark, if some cells fit only it and none fits only the other."""
-    shown = {marks_that_fit(cell) for cell in set(cells) if "." in cell or "," in cell}
-    certain = [mark for mark in MARKS if (mark,) in shown]
-    return certain[0] if len(certain) == 1 else None
+    """The decimal mark, if the first cells that fit only one mark all fit the same one."""
+    fits = (marks_that_fit(cell) for cell in cells if "." in cell or "," in cell)
+    shown = set(islice((marks[0] for marks in fits if len(marks) == 1), _CELLS_SAMPLED))
+    return shown.pop() if len(shown) == 1 else None
 
 
 def _simple(name: str) -> str:

@@ -235,7 +235,8 @@ def _constant_baseline(scales: _Scales) -> ConstantBaseline:
     gap, later = scales.inside[0], scales.outside[0]
     median, most, star = (beta_quantile(gap, np.ones_like(gap), q) for q in (0.5, 0.9, 1.0))
     held_out = coverage(later, np.ones_like(later), star) if later.size else None
-    return ConstantBaseline(float(gap.mean()), median, most, star, held_out)
+    conformal = formulas.conformal_beta(gap, np.ones_like(gap), 0.9)
+    return ConstantBaseline(float(gap.mean()), median, most, star, conformal, held_out)
 
 
 def _forward_chained(history: _History) -> ForwardChained | None:
@@ -314,8 +315,7 @@ def _scaling_notes(
     if uncoverable.any():
         notes.append(
             f"β* is infinite because at {_steps_text(history.steps[uncoverable])} every channel "
-            "is at or below its 5th percentile, so the RHS is 0 while the gap is not. The paper's "
-            "scaling often does this. It is not a fault in the model."
+            "is at or below its 5th percentile, so the RHS is 0 while the gap is not."
         )
     return notes
 

@@ -52,6 +52,7 @@ class ConstantBaseline:
     beta_50: float
     beta_90: float
     beta_star: float
+    conformal_90: float
     held_out_coverage: float | None
 
 
