@@ -79,7 +79,8 @@ def robust_scale(values: ArrayLike, reference: ArrayLike | None = None) -> Array
     values = np.asarray(values, dtype=np.float64)
     if low == high:
         return np.zeros_like(values)
-    return np.clip((values - low) / (high - low), 0.0, 1.0)
+    scaled: Array = np.clip((values - low) / (high - low), 0.0, 1.0)
+    return scaled
 
 
 def coverage_scores(gap: ArrayLike, rhs: ArrayLike) -> Array:

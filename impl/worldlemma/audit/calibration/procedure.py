@@ -321,7 +321,7 @@ def _scaling_notes(
 
 
 def _unmeasured(scales: _Scales, forward_chained: ForwardChained | None) -> dict[str, str]:
-    reasons = {}
+    reasons: dict[str, str] = {}
     if not scales.inside[1].any():
         reason = "The RHS is 0 at every checkpoint in the window."
         reasons |= dict.fromkeys(["beta_fit", "r2_centered", "r2_uncentered"], reason)

@@ -78,7 +78,8 @@ def _totals(bins: NDArray[np.intp], weights: Array, size: int) -> Array:
 def _spearman(x: NDArray[np.intp], y: NDArray[np.intp], weights: Array) -> Array:
     def centred_ranks(levels: NDArray[np.intp]) -> Array:
         tied = _totals(levels, weights, len(levels))
-        return (tied.cumsum(axis=1) - tied / 2 - len(levels) / 2)[:, levels]
+        ranks: Array = tied.cumsum(axis=1) - tied / 2 - len(levels) / 2
+        return ranks[:, levels]
 
     a, b = centred_ranks(x), centred_ranks(y)
     return _cosine(*((weights * product).sum(axis=1) for product in (a * b, a * a, b * b)))
