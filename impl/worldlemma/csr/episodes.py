@@ -1,0 +1,194 @@
+"""Episodes of experience, and the windows cut from them for training.
+
+Action t follows observation t, and reward t follows action t.
+Shape letters: B windows, L steps in a window, T steps in an episode, D channels, A actions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from worldlemma._errors import InputError
+from worldlemma.csr.checks import Array, finite_array, whole_number
+
+
+class Episode(NamedTuple):
+    """One episode, or any unbroken stretch of one."""
+
+    observations: Array
+    """(T, D), or (T + 1, D) with the observation that the last action led to."""
+    actions: Array
+    """(T, A), or (T,) indices of discrete actions."""
+    rewards: Array
+    """(T,)"""
+
+    def cut(self, start: int, stop: int) -> Episode:
+        """Steps `start` up to `stop`, as views."""
+        return Episode(*(part[start:stop] for part in self))
+
+
+class Windows(NamedTuple):
+    """Stretches of episodes, padded with zeros at the end to one length."""
+
+    observations: Array
+    """(B, L, D)"""
+    actions: Array
+    """(B, L, A), or (B, L) indices."""
+    rewards: Array
+    """(B, L)"""
+    observed: Array
+    """(B, L): True where there is an observation."""
+    acted: Array
+    """(B, L): True where there is an action and its reward."""
+
+
+def action_vectors(actions: Any, leading: int, action_dim: int, name: str = "actions") -> Array:
+    """Actions as vectors behind `leading` axes. Indices of discrete actions become one-hot."""
+    array = finite_array(actions, name)
+    if array.ndim == leading + 1 and array.shape[-1] == action_dim:
+        return array
+    if array.ndim == leading and (action_dim == 1 or not array.size):
+        return array.reshape(*array.shape, action_dim)
+    if array.ndim in (leading, leading + 1) and array.dtype.kind in "iu" and action_dim > 1:
+        if array.ndim > leading and array.shape[-1] == 1:
+            array = array[..., 0]
+        if array.ndim == leading:
+            return _one_hot(array, action_dim, name)
+    raise InputError(
+        f"{name} has shape {array.shape} and dtype {array.dtype}. Each step needs a vector of "
+        f"{action_dim} numbers, or the integer index of a discrete action."
+    )
+
+
+def _one_hot(indices: Array, count: int, name: str) -> Array:
+    if (outside := (indices < 0) | (indices >= count)).any():
+        raise InputError(f"{name} holds {indices[outside][0]}. Indices run from 0 to {count - 1}.")
+    return np.asarray(indices[..., None] == np.arange(count), np.float32)
+
+
+def as_episodes(
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    obs_dim: int | None = None,
+    action_dim: int | None = None,
+) -> list[Episode]:
+    """Checked episodes from (N, T, ·) arrays or lists of (T, ·) arrays.
+
+    Missing actions are empty and missing rewards zero. Sizes left out are taken from the data.
+    """
+    count = _count(observations, "observations")
+    for name, part in (("actions", actions), ("rewards", rewards)):
+        if part is not None and _count(part, name) != count:
+            raise InputError(
+                f"There are {count} episodes of observations but {len(part)} of {name}."
+            )
+    if actions is None and action_dim:
+        raise InputError(f"The filter has action_dim={action_dim}, so it needs actions.")
+    episodes = []
+    for index in range(count):
+        seen = finite_array(observations[index], f"observations[{index}]")
+        if seen.ndim != 2 or not seen.size or seen.shape[1] != (obs_dim or seen.shape[1]):
+            raise InputError(
+                f"observations[{index}] has shape {seen.shape}; an episode needs (steps, "
+                f"{obs_dim or 'channels'}). Pass (episodes, steps, channels), or a list of episodes."
+            )
+        obs_dim = seen.shape[1]
+        paid = None if rewards is None else finite_array(rewards[index], f"rewards[{index}]")
+        if actions is None:
+            done = np.zeros((len(seen if paid is None or not paid.ndim else paid), 0))
+        else:
+            action_dim = _action_dim(actions) if action_dim is None else action_dim
+            done = action_vectors(actions[index], 1, action_dim, f"actions[{index}]")
+        episodes.append(_aligned(seen, done, np.zeros(len(done)) if paid is None else paid, index))
+    return episodes
+
+
+def _count(episodes: Any, name: str) -> int:
+    try:
+        if len(episodes):
+            return len(episodes)
+    except TypeError:
+        pass
+    raise InputError(f"{name} holds no episodes. Pass an array or a list with one entry to each.")
+
+
+def _action_dim(actions: Any) -> int:
+    """The length of an action vector, or the number of discrete actions."""
+    first = finite_array(actions[0], "actions[0]")
+    if first.ndim == 1 and first.dtype.kind in "iu":
+        return 1 + max(int(finite_array(each, "actions").max(initial=0)) for each in actions)
+    return first.shape[1] if first.ndim == 2 else 1
+
+
+def _aligned(observations: Array, actions: Array, rewards: Array, index: int) -> Episode:
+    if len(observations) - len(actions) not in (0, 1):
+        raise InputError(
+            f"Episode {index} has {len(observations)} observations and {len(actions)} actions. "
+            "Give one action after each observation; the last observation may go without."
+        )
+    if rewards.shape not in ((len(actions),), (len(actions), 1)):
+        raise InputError(
+            f"rewards[{index}] has shape {rewards.shape}. "
+            f"Give one reward after each of the {len(actions)} actions."
+        )
+    return Episode(observations, actions, rewards.reshape(-1))
+
+
+def pieces(episodes: Sequence[Episode], longest: int) -> list[Episode]:
+    """The episodes, each cut into equal stretches of at most `longest` actions."""
+    result = []
+    for episode in episodes:
+        count = max(1, -(-len(episode.actions) // longest))
+        size = -(-len(episode.observations) // count)
+        starts = range(0, len(episode.observations), size)
+        result += [episode.cut(start, start + size) for start in starts]
+    return result
+
+
+def stack(episodes: Sequence[Episode]) -> Windows:
+    """The episodes side by side, padded to the longest."""
+    steps = np.arange(max(len(episode.observations) for episode in episodes))
+    observed = steps < np.array([[len(episode.observations)] for episode in episodes])
+    acted = steps < np.array([[len(episode.actions)] for episode in episodes])
+
+    def padded(parts: Sequence[Array], present: Array) -> Array:
+        values = np.concatenate(parts)
+        result = np.zeros(present.shape + values.shape[1:], values.dtype)
+        result[present] = values
+        return result
+
+    observations, actions, rewards = zip(*episodes, strict=True)
+    return Windows(
+        padded(observations, observed),
+        padded(actions, acted),
+        padded(rewards, acted),
+        observed,
+        acted,
+    )
+
+
+def sample_stretches(
+    episodes: Sequence[Episode], count: int, length: int, generator: np.random.Generator
+) -> list[Episode]:
+    """`count` random stretches of up to `length` steps. Long episodes are drawn more often."""
+    whole_number(count, "count", 1)
+    whole_number(length, "length", 1)
+    sizes = np.array([len(episode.observations) for episode in episodes])
+    if not sizes.any():
+        raise InputError("There are no steps to learn from. Pass at least one episode.")
+    chosen = generator.choice(len(sizes), count, p=sizes / sizes.sum())
+    # Centring on a uniform step visits an episode's two ends nearly as often as its middle.
+    starts = generator.integers(sizes[chosen]) - length // 2
+    starts = np.clip(starts, 0, np.maximum(sizes[chosen] - length, 0))
+    return [episodes[i].cut(start, start + length) for i, start in zip(chosen, starts, strict=True)]
+
+
+def sample_windows(
+    episodes: Sequence[Episode], count: int, length: int, generator: np.random.Generator
+) -> Windows:
+    """A batch for `CausalStateFilter.update`. No window crosses the end of an episode."""
+    return stack(sample_stretches(episodes, count, length, generator))

@@ -1,0 +1,86 @@
+"""The stored form of denoisers and filters: one safetensors file, with JSON in its header.
+
+Loading runs no code from the file, and checks every tensor against the model it describes.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from worldlemma._errors import InputError
+from worldlemma._storage import strict_json
+
+FORMAT = 1
+MAX_BYTES = 2**31
+
+
+def pack(kind: str, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
+    """The bytes of a file that holds a `kind` of object."""
+    header = json.dumps(strict_json({"format": FORMAT, "kind": kind, **description}))
+    copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+    return safetensors.torch.save(copies, {"worldlemma": header})
+
+
+def read(path: Path) -> bytes:
+    """The file's bytes, if there are not too many."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES >> 30} GiB, too large for a saved model.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+@contextmanager
+def unpacked(
+    content: bytes, kind: str, source: str
+) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
+    """Yield the description and the tensors. If they prove unusable, say so about `source`."""
+    try:
+        tensors = safetensors.torch.load(content)
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        description = json.loads(header["__metadata__"]["worldlemma"])
+        if description["format"] > FORMAT:
+            raise InputError(f"it has format {description['format']}, so upgrade worldlemma")
+        if description["kind"] != kind:
+            raise InputError(f"it holds a {description['kind']}")
+        if not all(torch.isfinite(value).all() for value in tensors.values()):
+            raise InputError("it holds values that are not finite")
+        yield description, tensors
+    except (
+        safetensors.SafetensorError,
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        problem = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise InputError(
+            f"Cannot load a {kind} from {source}: {' '.join(problem.split())[:300].rstrip('.')}. "
+            f"Use a file written by {kind}.save."
+        ) from error
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors, with `prefix` put before each name."""
+    return {prefix + name: value for name, value in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose names begin with `prefix`, without it."""
+    return {
+        name.removeprefix(prefix): value
+        for name, value in tensors.items()
+        if name.startswith(prefix)
+    }
