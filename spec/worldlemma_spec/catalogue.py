@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -26,8 +25,6 @@ def chapters(paper: str) -> list[ModuleType]:
     if paper not in PAPERS:
         raise ValueError(f"Unknown paper {paper!r}. Use one of: {', '.join(PAPERS)}.")
     package = f"worldlemma_spec.{paper}"
-    if not find_spec(package):
-        return []
     return [import_module(f"{package}.{name}") for name in import_module(package).CHAPTERS]
 
 

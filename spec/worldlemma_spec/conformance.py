@@ -102,7 +102,7 @@ def check(
     Raises:
         ValueError: If the contract or a clause is unknown, or `function` cannot be called.
     """
-    terms = find_contract(contract) if isinstance(contract, str) else contract
+    terms = contract if isinstance(contract, Contract) else find_contract(contract)
     if not callable(function):
         raise ValueError(f"{function!r:.80} is not a function. Pass one like {terms.signature}.")
     if cases < 1:
@@ -134,7 +134,7 @@ def parametrize(function: Callable[..., Any], *, contract: str | Contract, **opt
     """
     import pytest
 
-    terms = find_contract(contract) if isinstance(contract, str) else contract
+    terms = contract if isinstance(contract, Contract) else find_contract(contract)
 
     def runner(name: str) -> Callable[[], None]:
         return lambda: check(function, contract=terms, clauses=[name], **options).assert_passed()

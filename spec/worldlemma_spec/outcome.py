@@ -45,6 +45,12 @@ class Outcome:
     claim: str = ""
     """The name of the claim that was judged. `Claim` fills it in."""
 
+    def __post_init__(self) -> None:
+        if self.relation not in ("<=", "=="):
+            raise ValueError(
+                f"The relation is {self.relation!r}. Use <= or ==, and swap the sides."
+            )
+
     @property
     def unmet(self) -> list[str]:
         """The hypotheses that this case does not meet."""
@@ -79,7 +85,7 @@ class Outcome:
         """Both sides at the entry that is furthest from holding, or closest to failing."""
         lhs, rhs = self._sides()
         index = self._worst_index()
-        return float(lhs[index]), float(rhs[index])
+        return float(lhs[index]) + 0.0, float(rhs[index]) + 0.0  # adding turns −0 into 0
 
     def assert_holds(self) -> None:
         """Raise AssertionError unless it holds. A vacuous outcome raises too."""

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property, wraps
+from functools import cache, cached_property, wraps
 from typing import Any, Generic, Literal, ParamSpec
 
 from worldlemma_spec.outcome import Outcome
@@ -158,19 +158,34 @@ class Claim(Generic[P]):
         lines, definition = self._definition
         docstring = definition.body[0]
         signature = lines[definition.lineno - 1 : docstring.lineno - 1]
-        return "\n".join(signature + lines[docstring.end_lineno :])
+        return textwrap.dedent(
+            "".join(signature + lines[docstring.end_lineno : definition.end_lineno])
+        ).rstrip()
 
     @cached_property
     def _definition(self) -> tuple[list[str], ast.FunctionDef]:
-        text = textwrap.dedent(inspect.getsource(self.function))
-        definition = ast.parse(text).body[0]
-        assert isinstance(definition, ast.FunctionDef)
-        return text.splitlines(), definition
+        lines, start = inspect.findsource(inspect.unwrap(self.function))
+        return lines, _definitions("".join(lines))[start + 1]
+
+    @cached_property
+    def _keywords(self) -> list[ast.keyword]:
+        found = (node for node in ast.walk(self._definition[1]) if isinstance(node, ast.keyword))
+        return sorted(found, key=lambda node: node.lineno)
 
     def _arguments(self, keyword: str) -> list[ast.expr]:
-        nodes = (node for node in ast.walk(self._definition[1]) if isinstance(node, ast.keyword))
-        found = [node.value for node in nodes if node.arg == keyword]
-        return sorted(found, key=lambda node: node.lineno)
+        return [node.value for node in self._keywords if node.arg == keyword]
+
+
+@cache
+def _definitions(source: str) -> dict[int, ast.FunctionDef]:
+    """A module's functions by first line, decorators included. One parse serves all its claims."""
+    found, statements = {}, ast.parse(source).body
+    while statements:
+        statement = statements.pop()
+        statements += getattr(statement, "body", [])
+        if isinstance(statement, ast.FunctionDef):
+            found[min(node.lineno for node in (statement, *statement.decorator_list))] = statement
+    return found
 
 
 def claim(

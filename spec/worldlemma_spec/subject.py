@@ -29,7 +29,7 @@ class Answer:
         try:
             plain = self.value.tolist() if hasattr(self.value, "tolist") else self.value
             numbers = np.asarray(plain)
-        except (TypeError, ValueError):
+        except Exception:  # whatever it is, it is not an array
             numbers = np.asarray(None)
         if numbers.dtype.kind not in "iuf":
             raise Breach(f"returned {self.value!r:.80}, which is not made of real numbers")

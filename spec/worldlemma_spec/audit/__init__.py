@@ -3,4 +3,15 @@
 TITLE = (
     "A Practical Auditing Framework for World Models: Geometry, Equivariance, and Identifiability"
 )
-CHAPTERS: tuple[str, ...] = ()
+CHAPTERS = (
+    "value",
+    "stability",
+    "geometry",
+    "probes",
+    "identifiability",
+    "dependence",
+    "gronwall",
+    "equivariance",
+    "calibration",
+    "significance",
+)
