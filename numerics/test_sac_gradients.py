@@ -12,7 +12,7 @@ SIZE, FEATURES, ACTIONS = 32, 5, 3
 
 def make(device, hidden=(16, 12)):
     generator = torch.Generator().manual_seed(0)
-    settings = SACSettings(hidden=hidden, discount=0.9, initial_temperature=0.7)
+    settings = SACSettings(hidden=hidden, discount=0.9, target_rate=0.005, initial_temperature=0.7)
     sac = SAC(FEATURES, ACTIONS, settings, generator, torch.device(device))
     shapes = [(SIZE, FEATURES), (SIZE, ACTIONS), (SIZE,), (SIZE, FEATURES), (SIZE,)]
     batch = Batch(*(torch.randn(shape, generator=generator).to(device) for shape in shapes))

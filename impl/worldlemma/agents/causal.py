@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from worldlemma.agents.experience import Array, Trajectory
-from worldlemma.agents.front_end import Encoded, FrontEnd
+from worldlemma.agents.experience import Array, Encoded, Trajectory
+from worldlemma.agents.front_end import FrontEnd
 from worldlemma.agents.settings import TrainConfig
 from worldlemma.csr import CausalStateFilter, Episode
 from worldlemma.csr.asynchronous import PAPER_DELTA
@@ -67,13 +67,13 @@ class CausalFrontEnd(FrontEnd):
         self.filter = CausalStateFilter(observation_dim, action_dim, device=device, **options)
         self.feature_dim = self.filter.feature_dim
 
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.filter.device)
-
     def step(
         self, memory: Array | None, observations: Array, actions: Array
     ) -> tuple[Array, Array]:
-        state = self.filter.initial_state(len(actions)) if memory is None else self._tensor(memory)
+        if memory is None:
+            state = self.filter.initial_state(len(observations))
+        else:
+            state = torch.from_numpy(memory).to(self.filter.device)
         features, _, state = self.filter.step(state, observations, actions)
         return features, state.cpu().numpy()
 
@@ -81,11 +81,6 @@ class CausalFrontEnd(FrontEnd):
         state = self.filter.initial_state(len(observations)).to(observations.device)
         no_action = observations.new_zeros(len(observations), self.filter.action_dim)
         return self.filter.advance(state, observations, no_action)[0]
-
-    def denoise_rewards(self, memory: Array, actions: Array, rewards: Array) -> Array:
-        if self.filter.settings.reward_noise_std is None:
-            return rewards
-        return self.filter.step_reward(self._tensor(memory), actions, rewards)
 
     def encode(self, episodes: Sequence[Trajectory]) -> list[Encoded]:
         keeps_rewards = self.filter.settings.reward_noise_std is None

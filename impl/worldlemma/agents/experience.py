@@ -75,36 +75,48 @@ def from_rows(rows: Mapping[str, NDArray[Any]]) -> Iterator[Trajectory]:
         yield Trajectory(observations, actions[1:], rewards[1:], bool(is_terminal[-1]))
 
 
-def transition_rows(features: Array, actions: Array, rewards: Array, terminated: bool) -> Array:
-    """T rows laid out as `Batch` is, from T + 1 features and T actions and rewards."""
-    continues = np.ones((len(rewards), 1), np.float32)
-    continues[-1] = not terminated
-    columns = [features[:-1], actions, rewards[:, None], features[1:], continues]
-    return np.concatenate(columns, axis=1, dtype=np.float32)
+class Encoded(NamedTuple):
+    """One episode through a front end."""
+
+    features: Array
+    """(T + 1, F)."""
+    rewards: Array
+    """(T,), denoised if the front end does that."""
+    memory: Array
+    """(1, ·): the front end's, after the last observation."""
 
 
 class Transitions:
-    """The latest `capacity` rows of `transition_rows`."""
+    """The last `limit` steps of some encoded episodes, ready for SAC to sample."""
 
-    def __init__(self, capacity: int, feature_dim: int, action_dim: int) -> None:
-        self._widths = [feature_dim, action_dim, 1, feature_dim, 1]
-        self._rows = np.zeros((capacity, sum(self._widths)), np.float32)
-        self._added = 0
+    def __init__(
+        self,
+        episodes: Sequence[Trajectory],
+        encoded: Sequence[Encoded],
+        limit: int,
+        device: torch.device,
+    ) -> None:
+        self._device = device
+        self._features = np.concatenate([each.features for each in encoded], dtype=np.float32)
+        self._rewards = np.concatenate([each.rewards for each in encoded], dtype=np.float32)
+        self._actions = np.concatenate([episode.actions for episode in episodes])
+        lengths = [episode.steps for episode in episodes]
+        self._continues = np.ones_like(self._rewards)
+        self._continues[np.cumsum(lengths) - 1] = [not episode.terminated for episode in episodes]
+        # Each episode has one more row of features than it has steps.
+        count = len(self._rewards)
+        self._rows = np.arange(count) + np.repeat(np.arange(len(episodes)), lengths)
+        self._window = (max(0, count - limit), count)
 
-    def __len__(self) -> int:
-        return min(self._added, len(self._rows))
-
-    def clear(self) -> None:
-        self._added = 0
-
-    def add(self, rows: Array) -> None:
-        capacity = len(self._rows)
-        places = np.arange(self._added, self._added + len(rows)) % capacity
-        self._rows[places[-capacity:]] = rows[-capacity:]
-        self._added += len(rows)
-
-    def sample(self, size: int, random: np.random.Generator, device: torch.device) -> Batch:
+    def sample(self, size: int, random: np.random.Generator) -> Batch:
         """Uniformly, with replacement."""
-        rows = torch.from_numpy(self._rows[random.integers(len(self), size=size)]).to(device)
-        features, actions, rewards, next_features, continues = rows.split(self._widths, dim=1)
-        return Batch(features, actions, rewards[:, 0], next_features, continues[:, 0])
+        steps = random.integers(*self._window, size=size)
+        rows = self._rows[steps]
+        columns = (
+            self._features[rows],
+            self._actions[steps],
+            self._rewards[steps],
+            self._features[rows + 1],
+            self._continues[steps],
+        )
+        return Batch(*(torch.from_numpy(column).to(self._device) for column in columns))

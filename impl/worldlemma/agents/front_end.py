@@ -6,24 +6,12 @@ Shape letters: B episodes side by side, T steps, D observed channels, A actions,
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from worldlemma.agents.experience import Array, Trajectory
-
-
-class Encoded(NamedTuple):
-    """One episode through a front end."""
-
-    features: Array
-    """(T + 1, F)."""
-    rewards: Array
-    """(T,), denoised if the front end does that."""
-    memory: Array
-    """(1, ·), after the last observation."""
+from worldlemma.agents.experience import Array, Encoded, Trajectory
 
 
 class FrontEnd:
@@ -44,12 +32,8 @@ class FrontEnd:
         """The features of episodes' first observations, differentiably."""
         raise NotImplementedError
 
-    def denoise_rewards(self, memory: Array, actions: Array, rewards: Array) -> Array:
-        """The rewards (B,) to learn from, given the memory in which the actions were chosen."""
-        return rewards
-
     def encode(self, episodes: Sequence[Trajectory]) -> list[Encoded]:
-        """What `step` and `denoise_rewards` would give, for many episodes at once."""
+        """The features that `step` would give, and the rewards to learn from, in one pass."""
         encoded = {}
         for group in _similar_lengths(episodes):
             members = [episodes[index] for index in group]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -31,16 +30,6 @@ class Spaces:
         """Actions in [-1, 1] to the task's own range."""
         low, high = np.array(self.action_low), np.array(self.action_high)
         return (low + (high - low) * (actions + 1.0) / 2).astype(np.float32)
-
-
-class Outcome(NamedTuple):
-    """What the agent is told of one step."""
-
-    observation: Array
-    reward: float
-    terminated: bool
-    ended: bool
-    """By termination or by the time limit."""
 
 
 class Interaction:
@@ -74,8 +63,8 @@ class Interaction:
         self._observations, self._actions, self._rewards = [observation], [], []
         self._require_finite(observation, 0.0)
 
-    def step(self, action: Array) -> Outcome:
-        """Take an action (A,) in [-1, 1]. After one that ends the episode, call `begin`."""
+    def step(self, action: Array) -> tuple[Array, bool]:
+        """Take an action (A,) in [-1, 1]. Gives the observation, and whether to `begin` anew."""
         observation, reward, terminated, truncated, _ = self._env.step(self.spaces.scale(action))
         self._require_finite(observation, float(reward))
         self._observations.append(observation)
@@ -83,7 +72,7 @@ class Interaction:
         self._rewards.append(float(reward))
         if terminated or truncated:
             self.finished.append(self.current()._replace(terminated=bool(terminated)))
-        return Outcome(observation, float(reward), terminated, terminated or truncated)
+        return observation, terminated or truncated
 
     def current(self) -> Trajectory:
         """The episode in progress."""
@@ -102,7 +91,7 @@ class Interaction:
         """
         earlier = len(self.finished)
         self.begin()
-        ended = any(self.step(action).ended for action in episode.actions)
+        ended = any(self.step(action)[1] for action in episode.actions)
         if not ended and np.array_equal(self.current().observations, episode.observations):
             return True
         self.finished[earlier:] = [episode] if episode.steps else []

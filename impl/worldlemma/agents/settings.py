@@ -49,8 +49,8 @@ class SACSettings:
     learning_rate: float = 1e-3
     """Of the actor, the critics and the temperature."""
     discount: float = 0.98
-    target_rate: float = 0.005
-    batch_size: int = 64
+    target_rate: float = 0.02
+    batch_size: int = 128
     replay_size: int = 1_000_000
     updates_per_step: float = 1.0
     target_entropy: float | None = None
@@ -149,8 +149,8 @@ class TrainConfig:
     """Observations that the method "stack" sees, with the actions between them."""
     refresh_every: int = 200
     refresh_growth: float = 0.02
-    """A front end learns, and stored features are recomputed, after `refresh_every` steps or
-    after this fraction of the steps so far, whichever is more."""
+    """A front end learns, and the replay is rebuilt from the raw episodes, after `refresh_every`
+    steps or after this fraction of the steps so far, whichever is more."""
     evaluate_every: int = 2000
     """Steps between evaluations. Each keeps a checkpoint."""
     evaluation_episodes: int = 10
@@ -226,7 +226,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "warmup": 5000,
         "evaluate_every": 10_000,
         "sac": SACSettings(
-            hidden=(256, 256), learning_rate=3e-4, discount=0.99, target_entropy=0.2
+            hidden=(256, 256),
+            learning_rate=3e-4,
+            discount=0.99,
+            target_rate=0.005,
+            batch_size=64,
+            target_entropy=0.2,
         ),
         "filter": FilterSettings(hidden_dim=256, learning_rate=3e-4, updates_per_step=1.0),
         "dbc": DBCSettings(hidden_dim=256, learning_rate=3e-4),

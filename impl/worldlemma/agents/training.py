@@ -21,7 +21,7 @@ from worldlemma.agents.results import Evaluation, TrainResult, write_result
 from worldlemma.agents.settings import TrainConfig
 from worldlemma.envs import evaluate
 from worldlemma.training import RunFolder
-from worldlemma.training.folder import DESCRIPTION, read_description
+from worldlemma.training.folder import DESCRIPTION, EVALUATION_KEY, read_description
 
 _SECONDS_BETWEEN_SAVES = 30.0
 _STEPS_BETWEEN_REPORTS = 50
@@ -107,7 +107,7 @@ class _Run:
                 self._save(step)
             if step % _STEPS_BETWEEN_REPORTS == 0 or step == config.steps:
                 progress(self._label(), step, config.steps)
-        folder.plot()
+        folder.plot(f"{config.title} on {config.task}, noise {config.noise:g}")
         result = TrainResult(config, tuple(self._evaluations), self._cpu_seconds)
         write_result(folder.path, result)
         return result
@@ -121,7 +121,7 @@ class _Run:
         episodes = config.final_episodes if step == config.steps else config.evaluation_episodes
         seed = config.seed_for("evaluation")
         returns = evaluate(agent, config.task, noise=config.noise, episodes=episodes, seed=seed)
-        figures, collapse = {"evaluation/return": returns.mean()}, None
+        figures, collapse = {EVALUATION_KEY: returns.mean()}, None
         if health := agent.health(self._learning.episodes(step, _HEALTH_STEPS)):
             collapse = health.reason
             names = ("spread", "rank", "observation_rank", "collapsed")

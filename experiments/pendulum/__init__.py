@@ -1,0 +1,1 @@
+"""The return of CSR-ADM on Pendulum-P."""
