@@ -195,7 +195,7 @@ def _run_suite(checkout: Path, gpu: int | None) -> tuple[int, str]:
     command = [sys.executable, "-m", "pytest", "properties", "-q", "-x", "-p", "no:cacheprovider"]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if find_spec("xdist") and cores and cores > 1:
-        command += ["-n", str(min(cores, _MOST_WORKERS))]
+        command += ["-n", str(min(cores, _MOST_WORKERS)), "--dist", "worksteal"]
     environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
     environment[INSIDE_SUITE] = "1"
     if gpu is None:

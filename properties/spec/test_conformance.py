@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -113,6 +114,13 @@ def test_the_seed_fixes_the_cases():
 def test_bad_options_are_refused(options, remedy):
     with pytest.raises(ValueError, match=remedy):
         spec.check(**{"function": np.max, "contract": contract, **options})
+
+
+@pytest.mark.parametrize("name", spec.contract_names())
+def test_the_manual_gives_each_contracts_signature(name):
+    page = (Path(__file__).parents[2] / "docs/checking.md").read_text(encoding="utf-8")
+    call = spec.find_contract(name).signature.partition(" -> ")[0]
+    assert f"| `{name}` | `{call}` |" in page
 
 
 def test_parametrize_makes_a_test_of_each_clause():

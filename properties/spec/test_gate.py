@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from worldlemma import gate
+from worldlemma._storage import write_file
 
 STAND_IN_SUITE = """
 import os
@@ -62,6 +64,7 @@ class Checkout:
             cwd=cwd or self.root,
             env={**inherited, "PYTHONPATH": path, **variables},
             stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
         )
 
@@ -122,6 +125,13 @@ def test_a_failure_stops_the_experiment_unless_it_is_overridden(checkout):
 
     record = checkout.experiment("override")
     assert (record["status"], record["passed_at"], checkout.runs) == ("overridden", None, 1)
+
+    with FileLock(log.with_suffix(".lock")):  # as another job would, while its own run fails
+        waiting = checkout.start("-c", EXPERIMENT)
+        assert "have not passed" in waiting.stderr.readline()
+        write_file(log, "failed again")
+    assert "refused" in waiting.communicate()[0]
+    assert checkout.runs == 1
 
     (checkout.root / "fail").unlink()
     assert checkout.experiment()["status"] == "passed"

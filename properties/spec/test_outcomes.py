@@ -60,6 +60,11 @@ def test_tight_means_equal_and_not_zero():
     assert not Outcome(lhs=[1, 3], rhs=[1, 2]).tight
 
 
+def test_the_entry_shown_is_one_that_tells_something():
+    assert Outcome(lhs=[0, 1], rhs=[0, 2]).worst() == (1, 2)
+    assert Outcome(lhs=[1, 1], rhs=[0, 2]).worst() == (1, 0)
+
+
 def test_a_claim_reads_its_own_source():
     assert small.title == "A natural number is small."
     assert small.statement == "    x ≤ 5\n\nSix is not."

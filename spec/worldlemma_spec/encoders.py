@@ -19,7 +19,7 @@ __all__ = ["Bumps", "Network"]
 class Network:
     """Affine layers with tanh between them. One layer is an affine map.
 
-    It takes NumPy arrays, torch tensors or JAX arrays of shape (..., N) and returns the same
+    It takes NumPy arrays or torch tensors of shape (..., N) and returns the same
     kind, so a caller may differentiate through it.
 
     Attributes:

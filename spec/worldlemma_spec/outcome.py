@@ -127,6 +127,8 @@ class Outcome:
 
     def _worst_index(self) -> tuple[int, ...]:
         excess = self._excess(self.relation)
+        telling = (excess > 0) | (np.abs(self._sides()[1]) > self.tol)  # 0 <= 0 tells nothing
+        excess = np.where(telling, excess, -np.inf) if telling.any() else excess
         return tuple(int(i) for i in np.unravel_index(np.argmax(excess), excess.shape))
 
 

@@ -184,7 +184,8 @@ def _definitions(source: str) -> dict[int, ast.FunctionDef]:
         statement = statements.pop()
         statements += getattr(statement, "body", [])
         if isinstance(statement, ast.FunctionDef):
-            found[min(node.lineno for node in (statement, *statement.decorator_list))] = statement
+            decorators = statement.decorator_list
+            found[decorators[0].lineno if decorators else statement.lineno] = statement
     return found
 
 

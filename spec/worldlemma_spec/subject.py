@@ -61,14 +61,14 @@ class Subject:
     function: Callable[..., Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Answer:
-        originals = {**dict(enumerate(args, start=1)), **kwargs}
+        originals = {str(position): value for position, value in enumerate(args, start=1)} | kwargs
         given = {
             key: copy.copy(value) if isinstance(value, np.ndarray) else value
             for key, value in originals.items()
         }
         try:
             value = self.function(
-                *(given[position] for position in range(1, len(args) + 1)),
+                *(given[str(position)] for position in range(1, len(args) + 1)),
                 **{name: given[name] for name in kwargs},
             )
         except (Exception, SystemExit) as error:

@@ -194,7 +194,7 @@ def reciprocal_trade_off(
 def circle_to_ellipse() -> Outcome:
     """φ = diag(1, ¼) turns a rotation into an elliptic quarter turn. Both sides are 4."""
     turn = elliptic_turn(4)
-    return reciprocal_trade_off(LinearAction(np.linalg.inv(turn.encoder), turn.rho, turn.g))
+    return reciprocal_trade_off(LinearAction(np.diag([1, 0.25]), turn.rho, turn.g))
 
 
 @uncheckable("audit.quotient-embedding", source="Section 2.4.1", status=Status.ASYMPTOTIC)

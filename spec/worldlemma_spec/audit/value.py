@@ -18,6 +18,7 @@ import numpy as np
 from worldlemma_spec.abstraction import Abstraction, steepest, wasserstein_rows
 from worldlemma_spec.mdp import (
     FiniteMDP,
+    Labels,
     action_values,
     deterministic_mdp,
     optimal_values,
@@ -45,7 +46,7 @@ def blurred_moves(scale: float = 1.0) -> Abstraction:
     return Abstraction(mdp, np.array([0, 1]), np.array([0.0, scale]), model)
 
 
-def lipschitz_constants(mdp: FiniteMDP, distances: Array, among: Array) -> tuple[float, ...]:
+def lipschitz_constants(mdp: FiniteMDP, distances: Array, among: Labels) -> tuple[float, ...]:
     """L_r, L_P and L_V: the steepest change of r, of P (in W₁) and of V* among some states."""
     rewards, moves, values = mdp.rewards[among], mdp.transitions[among], optimal_values(mdp)[among]
     changes = (
@@ -84,7 +85,7 @@ def leaking_reward() -> Outcome:
 
 
 @claim("audit.eq-2-visited", source="A.2, step (i)", status=Status.REFUTED, repair="audit.eq-2")
-def lipschitz_values_where_visited(mdp: FiniteMDP, distances: Array, visited: Array) -> Outcome:
+def lipschitz_values_where_visited(mdp: FiniteMDP, distances: Array, visited: Labels) -> Outcome:
     """Eq. 2 holds with constants taken over the visited states alone.
 
         L_V ≤ L_r / (1 − γ L_P),    all three over the states that the policy visits
@@ -92,7 +93,7 @@ def lipschitz_values_where_visited(mdp: FiniteMDP, distances: Array, visited: Ar
     V* also depends on the states that the policy avoids.
     """
     l_r, l_p, l_v = lipschitz_constants(mdp, distances, among=visited)
-    stays = np.isclose(mdp.transitions[visited][..., visited].sum(axis=-1), 1)
+    stays = mdp.transitions[visited][..., visited].sum(axis=-1) > 1 - 1e-9
     return Outcome(
         hypotheses={
             "γ L_P < 1": mdp.gamma * l_p < 1,

@@ -1,7 +1,7 @@
 """The contract for a measure of the local equivariance error, Definition 2.3.
 
 The group acts on inputs by exp(tX) and on latents by exp(tA). The encoder is a `Network`, which
-takes NumPy arrays, torch tensors or JAX arrays. The measure may be wrong by 0.3%, which leaves
+takes NumPy arrays or torch tensors. The measure may be wrong by 0.3%, which leaves
 room for finite differences.
 """
 

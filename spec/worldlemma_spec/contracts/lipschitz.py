@@ -1,6 +1,6 @@
 """The contract for an estimator of an encoder's local Lipschitz constant.
 
-The encoder is a `Network`. It takes NumPy arrays, torch tensors or JAX arrays, so the estimator
+The encoder is a `Network`. It takes NumPy arrays or torch tensors, so the estimator
 may use finite differences or automatic differentiation. It may be wrong by 0.4%, which leaves an
 iterative method room to stop.
 """
