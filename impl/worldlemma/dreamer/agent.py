@@ -97,11 +97,17 @@ class Agent(nn.Module):
         # Unlike mse_loss, this keeps the gradient channels-last, which is much faster.
         pixel_errors = (decoded - _images(frames[shown])).square()
         prior, features = model.rssm.prior(states.deter), states.features
+        rewarded = states
+        if config.reward_from == "prior":
+            rewarded = State(
+                states.deter, sample_one_hot(prior.detach(), self.generator).flatten(2)
+            )
+        reward_logits = model.reward_head(rewarded.features)
         survival = model.continue_head(features)[..., 0]
         alive = 1 - clips["is_terminal"].float()
         terms = {
             "reconstruction": pixel_errors.sum() / len(shown),
-            "reward": losses.two_hot_loss(model.reward_head(features), clips["reward"]).mean(),
+            "reward": losses.two_hot_loss(reward_logits, clips["reward"]).mean(),
             "continuation": functional.binary_cross_entropy_with_logits(survival, alive),
             "dynamics": losses.latent_divergence(posterior.detach(), prior).mean(),
             "representation": losses.latent_divergence(posterior, prior.detach()).mean(),

@@ -136,6 +136,9 @@ class DreamerConfig:
     """The weight of the actor's entropy bonus."""
     reward_weight: float = 10.0
     """The weight of the reward loss, beside a reconstruction loss summed over pixels."""
+    reward_from: Literal["posterior", "prior"] = "posterior"
+    """The state that the reward head learns from. DreamerV3 has the posterior. A small model's
+    prior seldom draws the states that go with a rare reward, so it would imagine none."""
 
     tc_weight: float = 0.0
     """The auditing paper's λ_TC: the weight of the embeddings' total correlation in the loss."""
@@ -169,8 +172,8 @@ class DreamerConfig:
 
 _CRAFTER = DreamerConfig(
     env="crafter",
-    steps=192_000,
-    checkpoint_every=8_000,
+    steps=120_000,
+    checkpoint_every=5_000,
     model=ModelSize(channels=(8, 16, 24, 24), deter=64, groups=12, classes=8, behaviour_hidden=128),
     prefill=2_000,
     train_ratio=24.0,
@@ -178,9 +181,12 @@ _CRAFTER = DreamerConfig(
     length=16,
     learning_rate=1.5e-3,
     behaviour_learning_rate=5e-4,
-    horizon=10,
+    horizon=5,
+    imagine_every=1,
     discount=0.97,
     entropy=3e-3,
+    reward_weight=100.0,
+    reward_from="prior",
 )
 
 # The auditing paper's Table 3 and appendix A.6, and the official defaults where it is silent.
