@@ -7,6 +7,7 @@ not scaled by 1 - γ.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -104,6 +105,10 @@ class FiniteMDP:
             return f"FiniteMDP({moves}, {self.rewards.tolist()}, gamma={self.gamma})"
         values, probs = (array.tolist() for array in self.reward_laws)
         return f"FiniteMDP.with_reward_laws({moves}, {values}, {probs}, gamma={self.gamma})"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Hypothesis and IPython would otherwise print the fields."""
+        printer.text(repr(self))
 
 
 def deterministic_mdp(next_states: ArrayLike, rewards: ArrayLike, gamma: float) -> FiniteMDP:

@@ -6,6 +6,8 @@ and a failing case shrinks to a few round numbers.
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 from hypothesis import strategies as st
 
@@ -22,18 +24,17 @@ __all__ = [
 ]
 
 
-@st.composite
-def lattice(draw: st.DrawFn, shape: tuple[int, ...], low: int, high: int) -> Array:
+@cache
+def lattice(shape: tuple[int, ...], low: int, high: int) -> st.SearchStrategy[Array]:
     """Arrays of whole numbers from `low` to `high`, each drawn on its own."""
-    size = int(np.prod(shape))
-    entries = draw(st.tuples(*[st.integers(low, high)] * size))
-    return np.array(entries, dtype=np.float64).reshape(shape)
+    entries = st.tuples(*[st.integers(low, high)] * int(np.prod(shape)))
+    return entries.map(lambda numbers: np.array(numbers, dtype=np.float64).reshape(shape))
 
 
-@st.composite
+@cache
 def masses(
-    draw: st.DrawFn, size: int, *, max_support: int | None = None, dyadic: bool = True
-) -> Array:
+    size: int, *, max_support: int | None = None, dyadic: bool = True
+) -> st.SearchStrategy[Array]:
     """Probability vectors of shape (size,). They shrink to all mass on the first entry.
 
     Args:
@@ -42,12 +43,18 @@ def masses(
         dyadic: Use sixteenths, which add without rounding; otherwise thirtieths. Keep it on
             for p > 1: the p-th root turns a mass of 1e-16 into a distance of 1e-8 or more.
     """
-    parts = 16 if dyadic else 30
-    support = min(size, max_support or size)
-    places = draw(lattice((support,), 0, size - 1)).astype(int)
-    cuts = np.sort(draw(lattice((support - 1,), 0, parts)))
-    shares = np.diff(cuts, prepend=0, append=parts)
-    return np.asarray(np.bincount(places, shares, minlength=size) / parts, np.float64)
+    parts, entry = 16 if dyadic else 30, st.integers(0, size - 1)
+
+    def cut_up(first: int, cuts: list[tuple[int, int]]) -> Array:
+        """Each cut hands the rest of the unit interval to its own entry."""
+        owners = np.full(parts, first)
+        for position, owner in sorted(cuts):
+            owners[position:] = owner
+        return np.asarray(np.bincount(owners, minlength=size) / parts, np.float64)
+
+    cut = st.tuples(st.integers(1, parts - 1), entry)
+    cuts = st.lists(cut, max_size=min(size, max_support or size) - 1)
+    return st.tuples(entry, cuts).map(lambda drawn: cut_up(*drawn))
 
 
 @st.composite
@@ -60,11 +67,19 @@ def discrete_laws(
     dyadic: bool = True,
 ) -> DiscreteLaw:
     """Laws on a few points of a grid in [−4, 4]^D. `heavy_tails` sends some out to ±4096."""
-    size = draw(st.integers(1, max_points))
-    points = draw(lattice((size, dimension), -8, 8)) / 2
-    if heavy_tails:
-        points *= 4 ** draw(lattice((size, 1), 0, 5))
-    return DiscreteLaw(points, draw(masses(size, dyadic=dyadic)))
+    point = st.tuples(lattice((dimension,), -8, 8), st.integers(0, 5 if heavy_tails else 0))
+    drawn = draw(st.lists(point, min_size=1, max_size=max_points))
+    points = [place / 2 * 4**reach for place, reach in drawn]
+    return DiscreteLaw(points, fold(draw(masses(max_points, dyadic=dyadic)), len(points)))
+
+
+def fold(laws: Array, size: int) -> Array:
+    """Move the mass of entry i to entry i mod `size`, along the last axis.
+
+    Laws are drawn at full size and folded, so that deleting a point or a state while shrinking
+    leaves every other choice meaning what it did.
+    """
+    return np.asarray(laws @ np.eye(size)[np.arange(laws.shape[-1]) % size])
 
 
 @st.composite

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from worldlemma_spec.mdp import FiniteMDP, Labels
 from worldlemma_spec.outcome import Array
-from worldlemma_spec.strategies.laws import lattice, masses
+from worldlemma_spec.strategies.laws import fold, lattice, masses
 
 __all__ = [
     "Duplicated",
@@ -31,6 +31,7 @@ __all__ = [
 ]
 
 _DISCOUNTS = (0.5, 0.25, 0.75, 0.9, 0.99)
+_SIXTEENTHS = st.integers(0, 16)
 
 
 def finite_mdps(
@@ -68,11 +69,13 @@ def garnet_mdps(
     dyadic: bool = True,
 ) -> FiniteMDP:
     """Each action leads to at most `max_branching` states, with random chances and rewards."""
-    shape = draw(st.integers(2, max_states)), draw(st.integers(1, max_actions))
-    transitions = draw(_laws(shape, masses(shape[0], max_support=max_branching, dyadic=dyadic)))
-    rewards = draw(lattice(shape, 0, 16)) / 16
+    action = st.tuples(masses(max_states, max_support=max_branching, dyadic=dyadic), _SIXTEENTHS)
+    actions = draw(st.integers(1, max_actions))
+    states = draw(st.lists(st.tuples(*[action] * max_actions), min_size=2, max_size=max_states))
+    moves = np.array([[law for law, _ in state[:actions]] for state in states])
+    rewards = np.array([[paid / 16 for _, paid in state[:actions]] for state in states])
     gamma = draw(st.sampled_from([g for g in _DISCOUNTS if g < max_gamma] + [max_gamma]))
-    return FiniteMDP(transitions, rewards, gamma)
+    return FiniteMDP(fold(moves, len(states)), rewards, gamma)
 
 
 def deterministic_mdps(
