@@ -115,7 +115,7 @@ class AsynchronousDiffusion(nn.Module):
         return noisy + score * self.level.square() * self.scale
 
     def predict(self, condition: Tensor) -> Tensor:
-        """The clean mean given the condition alone: a Tweedie step from K, where no data is left."""
+        """The clean mean given the condition alone: a Tweedie step from K, past all data."""
         origin = condition.new_zeros(len(condition), len(self.centre))
         level = condition.new_tensor(SCHEDULE.std(SCHEDULE.steps))
         score: Tensor = self.network(origin, level, condition)

@@ -27,31 +27,13 @@ from worldlemma.csr.kalman import KalmanPath
 from worldlemma.csr.metric import MetricLearner
 from worldlemma.csr.model import Batch, Model, Pass, delayed, recur, some_steps
 from worldlemma.csr.networks import perceptron, score_network
-from worldlemma.csr.noise import centre_and_scale, estimate_noise
+from worldlemma.csr.noise import estimate_noise
 from worldlemma.csr.settings import Settings
+from worldlemma.csr.units import Units
 
 _COMPONENTS = 3
 _METRIC_STEPS = 128
 _EVIDENCE_HALF_LIFE = 4000  # steps
-
-
-class Units(nn.Module):
-    """Standardises float64 values to the network's float32."""
-
-    centre: Tensor
-    scale: Tensor
-
-    def __init__(self, dim: int) -> None:
-        super().__init__()
-        self.register_buffer("centre", torch.zeros(dim, dtype=torch.float64))
-        self.register_buffer("scale", torch.ones(dim, dtype=torch.float64))
-
-    def calibrate(self, rows: Array) -> None:
-        for buffer, value in zip((self.centre, self.scale), centre_and_scale(rows), strict=True):
-            buffer.copy_(torch.from_numpy(value))
-
-    def forward(self, values: Tensor) -> Tensor:
-        return ((values - self.centre) / self.scale).float()
 
 
 class _Recall(NamedTuple):
@@ -114,11 +96,23 @@ class CorrectedModel(Model):
             denoised = self._network_estimate(observations, recall.context)
             if self.kalman is not None:
                 linear, mean = self._linear_estimate(mean, observations, recall)
-                denoised = torch.lerp(denoised, linear, self.linear_share)
+                denoised = denoised + self.linear_share * (linear - denoised)
         features = [self._feature(name, denoised, recall.memory) for name in self.settings.features]
         age = (recall.ages[:, -1:] + 1).to(state)
         state = torch.cat([recall.memory[:, -1], recall.cell, recall.seen[:, -1], mean, age], -1)
         return Pass(torch.cat(features, -1), denoised, recall.memory, state)
+
+    def anticipate(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, _, last_seen, mean, _ = state.split(self.state_sizes, -1)
+        taken, units = self.action_units(actions), self.observation_units
+        expected = units.restore(last_seen)
+        if self.observation_denoiser is not None and self.ready:
+            expected = self.observation_denoiser.predict(torch.cat([hidden, last_seen, taken], -1))
+            if self.kalman is not None:
+                linear = units.restore(self.kalman.predict(mean, taken))
+                expected = expected + self.linear_share * (linear - expected)
+        reward = self.reward_units.restore(self.reward_model(torch.cat([hidden, taken], -1)))
+        return self(state, expected[:, None], actions[:, None]).features[:, 0], reward[:, 0]
 
     def latent(self, state: Tensor) -> Tensor:
         return state[:, : self.settings.memory_dim]

@@ -94,7 +94,7 @@ def as_episodes(
         if seen.ndim != 2 or not seen.size or seen.shape[1] != (obs_dim or seen.shape[1]):
             raise InputError(
                 f"observations[{index}] has shape {seen.shape}; an episode needs (steps, "
-                f"{obs_dim or 'channels'}). Pass (episodes, steps, channels), or a list of episodes."
+                f"{obs_dim or 'channels'}). Pass (episodes, steps, channels), or a list of them."
             )
         obs_dim = seen.shape[1]
         paid = None if rewards is None else finite_array(rewards[index], f"rewards[{index}]")

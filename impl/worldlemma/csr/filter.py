@@ -1,7 +1,7 @@
 """The causal state of a noisy, partly observed process.
 
 Action t follows observation t, and reward t follows action t. Wherever episodes are passed, an
-(N, T, ·) array and a list of (T, ·) arrays of any lengths both do, and the result has the same form.
+(N, T, ·) array and a list of (T, ·) arrays of any lengths both do, and results take the same form.
 """
 
 from __future__ import annotations
@@ -222,6 +222,10 @@ class CausalStateFilter:
         """`step` on tensors, differentiable and unchecked: features, denoised and state."""
         result = self.model(state, observations.double()[:, None], previous_actions[:, None])
         return result.features[:, 0], result.denoised[:, 0], result.state
+
+    def anticipate(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The features and rewards expected to follow `actions`, on tensors and unchecked."""
+        return self.model.anticipate(state, actions)
 
     def replay(self, episodes: Sequence[Episode]) -> list[Replayed]:
         """Everything about each stored episode under the present weights, in one batched pass."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from worldlemma.csr.checks import Array
-from worldlemma.csr.noise import centre_and_scale
+from worldlemma.csr.units import centre_and_scale
 
 _LEAST_SPREAD = 0.01
 _ONE_DIRECTION = 1.25

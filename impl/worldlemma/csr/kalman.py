@@ -60,6 +60,11 @@ class KalmanPath(nn.Module):
             corner = tuple(slice(size) for size in value.shape)
             self.get_buffer(name).zero_()[corner] = torch.from_numpy(np.array(value))
 
+    def predict(self, mean: Tensor, actions: Tensor) -> Tensor:
+        """The observation (B, D) expected after taking `actions` at the filtered `mean`."""
+        following = mean @ self.transition.T + functional.linear(actions, self.control, self.drift)
+        return functional.linear(following, self.readout, self.offset)
+
     def forward(
         self, mean: Tensor, observations: Tensor, previous_actions: Tensor, ages: Tensor
     ) -> tuple[Tensor, Tensor]:

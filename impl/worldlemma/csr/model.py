@@ -52,6 +52,10 @@ class Model(nn.Module):
         """Continue from `state` over float64 observations (B, T, D) and the actions before them."""
         raise NotImplementedError
 
+    def anticipate(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The features (B, ·) and rewards (B,) expected to follow `actions`."""
+        raise NotImplementedError
+
     def latent(self, state: Tensor) -> Tensor:
         """The row of `Pass.latents` that goes with `state`."""
         raise NotImplementedError

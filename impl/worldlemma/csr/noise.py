@@ -11,18 +11,11 @@ from worldlemma._errors import InputError
 from worldlemma.csr.checks import Array
 from worldlemma.csr.episodes import Episode, as_episodes
 from worldlemma.csr.statespace import fit_state_space
+from worldlemma.csr.units import centre_and_scale
 
 _MIN_TRANSITIONS = 50
 _CHANNELS_AT_ONCE = 24
 _SMALLEST_SHARE = 1e-4
-
-
-def centre_and_scale(rows: Array) -> tuple[Array, Array]:
-    """Each column's mean and standard deviation, in float64. A constant column has scale 1."""
-    if not len(rows):
-        return np.zeros(rows.shape[1:]), np.ones(rows.shape[1:])
-    centre, scale = rows.mean(0, dtype=np.float64), rows.std(0, dtype=np.float64)
-    return centre, np.where(scale > 1e-13 * np.abs(centre), scale, 1.0)
 
 
 def standardised(episodes: Sequence[Episode]) -> tuple[list[Episode], Array]:

@@ -70,6 +70,11 @@ class PrintedModel(Model):
         state = torch.cat([memory[:, -1], cell, latents[:, -1], torch.ones_like(begun)], -1)
         return Pass(features, denoised, latents, state)
 
+    def anticipate(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        condition = _condition(self.latent(state), actions)
+        reward = self.reward_denoiser.predict(condition)[:, 0]
+        return self.observation_denoiser.predict(condition).float(), reward
+
     def latent(self, state: Tensor) -> Tensor:
         return state[:, 2 * self.settings.memory_dim : -1]
 

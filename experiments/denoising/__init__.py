@@ -1,0 +1,1 @@
+"""How close the denoiser and the causal-state filter come to the best possible."""
