@@ -72,7 +72,11 @@ def test_a_run_column_gives_a_comparison(calibrate):
 
 @pytest.mark.parametrize(
     ("rows", "words"),
-    [(ROWS[:1], "worldlemma watch"), ([(row[0], 3, *row[2:]) for row in ROWS], "flat")],
+    [
+        (ROWS[:1], "worldlemma watch"),
+        ([(row[0], 3, *row[2:]) for row in ROWS], "flat"),
+        ([(row[0], "", *row[2:]) for row in ROWS[:3]], "No step has both"),
+    ],
 )
 def test_no_calibration_is_a_result_with_its_reason(calibrate, rows, words):
     result = calibrate(text_of(rows))

@@ -141,6 +141,10 @@ def test_a_step_is_shown_exactly(digits, zeros):
     assert parse_step(wording.step_text(digits * 10**zeros)) == digits * 10**zeros
 
 
+def test_rounding_up_adds_no_digit():
+    assert [wording.number(value) for value in (0.09999999, 9.999)] == ["0.100", "10.0"]
+
+
 def test_a_share_is_never_rounded_to_all_or_nothing():
     shown = [wording.percent(share) for share in (0, 0.001, 0.999, 1)]
     assert shown == ["0%", "1%", "99%", "100%"]

@@ -25,7 +25,7 @@ _LEFT, _RIGHT, _BOTTOM, _TOP = 0.5, 0.1, 0.42, 0.1
 _MOST_MARKERS = 40
 _BOTTOM_EDGE = 0.06
 _LOG_RATIO = 100
-_HIGHEST_BOUND_DRAWN = 3.0
+_HIGHEST_LINEAR_BOUND = 5.0
 
 Array = NDArray[np.float64]
 
@@ -102,15 +102,21 @@ def bound_through_training(calibration: Document, colour: str) -> Figure:
     figure, axes = _panel(_HALF, 2.6)
     points = calibration["points"]
     steps, bounds = _column(points, "step"), _column(points, "bound")
-    top = min(max(1.15, 1.05 * bounds.max()), _HIGHEST_BOUND_DRAWN)
     if calibration["held_out"]:
         axes.axvspan(*calibration["window"], color=style.GRID, alpha=0.6, linewidth=0, zorder=0)
+    highest = float(np.nanmax([1.0, *_finite(bounds)]))
+    axes.plot(steps, _finite(bounds), color=colour, linewidth=1.3)
+    _draw_gaps(axes, steps, points, top=1.15 * highest)
     if np.isinf(bounds).all():
-        top = 1.15
-    else:
-        axes.plot(steps, bounds, color=colour, linewidth=1.3)
-    _draw_gaps(axes, steps, points, top=top)
-    _mark_at_edge(axes, steps[bounds > axes.get_ylim()[1]], colour, top=True)
+        _annotate(axes, 1, 1.01, "the bound is infinite", ha="right")
+    elif highest > _HIGHEST_LINEAR_BOUND:
+        decades = math.floor(math.log10(highest))
+        axes.set_yscale("symlog", linthresh=1, linscale=max(1, decades / 2))
+        ticks = [0, *(10.0 ** np.arange(0, decades + 1, decades // 5 + 1))]
+        ticks += [] if decades else [2, 5]
+        axes.set_yticks(ticks, [tick_text(tick) for tick in ticks])
+        axes.set_ylim(min(0.0, _column(points, "gap").min()) - 0.1, 1.3 * highest)
+        _annotate(axes, 1, 1.01, "log scale above 1", ha="right")
     _step_axis(axes, steps)
     axes.set_ylabel("Gap and bound")
     return figure
@@ -219,7 +225,7 @@ def _finite(values: Array) -> Array:
 
 
 def _mark_at_edge(axes: Axes, steps: Array, colour: str, *, top: bool) -> None:
-    """Triangles for values that lie beyond the axis."""
+    """Triangles for infinite values."""
     if steps.size:
         edge = axes.get_xaxis_transform()
         steps = steps[:: steps.size // _MOST_MARKERS + 1]

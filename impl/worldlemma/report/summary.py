@@ -59,8 +59,16 @@ def verdict(document: Document) -> str:
 
 
 def run_sentence(document: Document) -> str:
-    """Which checkpoints there are, and what the return did."""
+    """Which checkpoints there are, what the return did, and how many logged values it rests on."""
     rows = document["checkpoints"]
+    text = _course(rows)
+    if counts := sorted({row["episodes"] for row in rows if row.get("episodes")}):
+        fewest = f"{counts[0]:,} to " if len(counts) > 1 else ""
+        text += f" Each return is the mean of {fewest}{counted(counts[-1], 'logged value')}."
+    return text
+
+
+def _course(rows: Sequence[Document]) -> str:
     first, last = step_text(rows[0]["step"]), step_text(rows[-1]["step"])
     span = f"from step {first} to {last}" if len(rows) > 1 else f"at step {last}"
     text = f"{counted(len(rows), 'checkpoint')}, {span}."

@@ -44,7 +44,12 @@ def calibrate_table(
     for name, part in _runs(table).items():
         rows = _checkpoints(part, steps, found, repeats)
         results = calibrate_checkpoints(rows, window=window, seed=seed)
-        if results["calibration"] and not found.keys() & CORRECTED_CHANNELS:
+        if all(row["return"] is None for row in rows):
+            reason = (
+                "No step has both a return and the channels. Put each return in its step's row."
+            )
+            results["uncalibrated"] = dict.fromkeys(results["uncalibrated"], reason)
+        elif results["calibration"] and not found.keys() & CORRECTED_CHANNELS:
             results["uncalibrated"]["calibration_corrected"] = (
                 f"The table has none of the corrected channels: {', '.join(CORRECTED_CHANNELS)}."
             )
