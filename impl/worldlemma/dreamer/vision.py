@@ -10,6 +10,10 @@ from worldlemma._errors import InputError
 from worldlemma.dreamer.architecture import ImageDecoder, ImageEncoder, Stack, Style
 from worldlemma.dreamer.layers import ACTIVATIONS, MLP, BlockDense, Conv, Dense, Norm, Unit
 
+# On a CPU, a batch goes through in pieces whose first activation is about this large. Larger
+# ones are slower: they leave the cache, and the allocator maps them afresh on every call.
+_PIECE_BYTES = 2**23
+
 
 class _Residual(nn.Module):
     """A pre-activation residual block of two 3x3 convolutions."""
@@ -50,8 +54,16 @@ class ConvEncoder(nn.Module):
             self.units.append(Unit(layer, width, shape.style))
             inputs = width
         self.residuals = _residuals(shape.channels, shape.residual_blocks, shape.style)
+        strided = shape.downsample == "stride" and not shape.outer
+        self._bytes_per_image = 4 * image[0] * image[1] * shape.channels[0] // (4 if strided else 1)
 
     def forward(self, images: Tensor) -> Tensor:
+        pieces = math.ceil(len(images) * self._bytes_per_image / _PIECE_BYTES)
+        if pieces < 2 or images.device.type != "cpu" or self.training:
+            return self._encode(images)
+        return cat([self._encode(piece) for piece in images.chunk(pieces)])
+
+    def _encode(self, images: Tensor) -> Tensor:
         x = (images - 0.5).permute(0, 2, 3, 1).contiguous()
         for unit, residuals in zip(self.units, self.residuals, strict=True):
             x = residuals(unit(x))

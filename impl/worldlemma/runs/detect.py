@@ -12,7 +12,7 @@ from worldlemma.runs import dreamer_torch, official
 from worldlemma.runs.limits import reading
 from worldlemma.runs.settings import Settings
 from worldlemma.runs.sheeprl import SheepRL
-from worldlemma.runs.trainer import Trainer, files
+from worldlemma.runs.trainer import STORE, Trainer, files
 
 
 class NotARunError(InputError):
@@ -51,7 +51,8 @@ def detect(folder: Path, assume: Mapping[str, Any]) -> Trainer:
         if len(versions) > 1:
             trainer.notes.append(f"Of the {len(versions)} versions, {versions[-1].name} is read.")
         return trainer
-    if (folder / "metrics.jsonl").is_file() and files(folder, *dreamer_torch.CHECKPOINTS):
+    copies = files(folder, "step_*.pt", "snapshots/*.pt") or files(folder / STORE, "*.pt")
+    if copies or (files(folder, "metrics.jsonl") and files(folder, *dreamer_torch.CHECKPOINTS)):
         return dreamer_torch.DreamerTorch(folder, assume)
     raise _not_a_run(folder)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
@@ -175,7 +176,7 @@ class _Schedule:
         step += pace * max(updates - self.updates[-1], 0)
         saves = sorted(set(self.saves))
         if len(saves) >= 2:
-            interval = float(np.median(np.diff(saves)))
+            interval = statistics.mode(np.diff(saves).tolist())
             nearest = min([*saves, saves[-1] + interval], key=lambda save: abs(save - step))
             step = nearest if abs(nearest - step) < interval / 4 else step
         return round(step) if 0 <= step < 2**62 else None

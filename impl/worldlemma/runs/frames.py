@@ -132,7 +132,7 @@ def _frames_key(path: Path, stored: Arrays, key: str | None) -> str:
         return key
     listed = ", ".join(f"{name} {array.shape}".strip() for name, array in stored.items())
     raise InputError(
-        f"Cannot tell which array of {path} holds the frames. It has: "
+        f"{path} has no array that is plainly the frames. It has: "
         f"{listed[:500] or 'no array of numbers'}. Name one `frames`, with the shape "
         "(N, H, W, C), (N, C, H, W), (N, H, W) or (N, D)."
     )

@@ -11,7 +11,9 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -28,6 +30,7 @@ FORMAT = 1
 
 _SUFFIXES = (".pkl", ".ckpt", ".pt")
 _END_BYTES = 2**20
+_ABANDONED_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,7 @@ def keep_new(trainer: Trainer) -> Iterator[Saved]:
     Raises:
         InputError: If the copy cannot be written.
     """
+    _remove_abandoned(trainer.folder / STORE)
     copies = list_copies(trainer)
     for original in sorted(trainer.saved(), key=lambda saved: saved.step):
         try:
@@ -121,6 +125,14 @@ def keep_new(trainer: Trainer) -> Iterator[Saved]:
                 yield copies[-1].saved
         except _NotReadyError as error:
             trainer.unreadable.append((original.path, str(error)))
+
+
+def _remove_abandoned(store: Path) -> None:
+    """Delete what a killed watcher left half copied. A recent file may be another watcher's."""
+    for partial in store.glob(".*.partial.*"):
+        with suppress(OSError):
+            if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
+                partial.unlink()
 
 
 def _copy(trainer: Trainer, original: Saved, mark: str) -> Copy:

@@ -48,7 +48,10 @@ def files(folder: Path, *patterns: str) -> list[Path]:
     def is_the_trainers(path: Path) -> bool:
         return not any(n.startswith(".") or n == STORE for n in path.relative_to(folder).parts)
 
-    found = {path for pattern in patterns for path in folder.glob(pattern)}
+    try:
+        found = {path for pattern in patterns for path in folder.glob(pattern)}
+    except FileNotFoundError:  # a live trainer removed a save while it was being listed
+        found = {path for pattern in patterns for path in folder.glob(pattern)}
     return sorted(path for path in found if is_the_trainers(path) and path.is_file())
 
 
