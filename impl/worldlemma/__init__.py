@@ -12,7 +12,7 @@ _HOMES = {
     "InputError": "_errors",
     "open_run": "runs",
     "audit_encoder": "audit.encoder",
-    "audit_run": "audit.run",
+    "audit_run": "auditing",
     "calibrate": "audit.calibration",
     "bisimulation_metric": "bisimulation",
     "Denoiser": "csr",

@@ -67,6 +67,13 @@ def test_spectrum_of_a_linear_map():
     assert "transforms" in m.unmeasured["lee"]
 
 
+def test_probes_that_drown_in_rounding_error_are_named_and_spoil_no_corrected_figure():
+    m = wl.audit_encoder(lambda x: 1 + 3e-5 * x, gaussian(100, 4))
+    assert "rounding error" in m.notes[0]
+    assert m.sigma_max == pytest.approx(3e-5)
+    assert m.stable_rank == pytest.approx(4, rel=0.15)  # 192 draws of χ² with three degrees
+
+
 def test_lanczos_finds_a_direction_that_the_probes_miss():
     gains = torch.ones(3 * 32 * 32)
     gains[77] = 1.1

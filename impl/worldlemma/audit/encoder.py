@@ -90,7 +90,7 @@ def audit_encoder(
         inputs: Floats, scaled as the encoder expects: images (B, C, H, W) or vectors (B, D).
             If they come from episodes, keep them in time order.
         protocol: "paper" probes and transforms every input. "fast" samples inputs until κ and
-            LEE are known to 1.5%. TC uses every input in both.
+            LEE are known to 1.5%, within a budget. TC uses every input in both.
         seed: Seeds the probes and the sampling.
         transforms: Symmetries to test in place of rotation, translation and scale:
             {name: (apply(inputs, t), step in t)}.

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from worldlemma.audit import estimate
-from worldlemma.audit.estimate import Figures, Unmeasured, unmeasured
+from worldlemma.audit.estimate import Figures, Unmeasured
 from worldlemma.audit.subject import Subject
 
 _STEP = 1e-2  # of central differences, whose error is second order
 _DENSE_LIMIT = 1024  # inputs this small can have their whole Jacobian taken by differences
 _FEWEST_STEPS, _MOST_STEPS = 10, 100
 _RESIDUAL = 1e-2
+_TRACE_SAMPLES = 6
 
 
 class Jacobians:
@@ -28,7 +29,7 @@ class Jacobians:
     """
 
     def __init__(self, subject: Subject, rows: Tensor, generator: torch.Generator) -> None:
-        self._subject, self._rows = subject, rows
+        self._subject, self._rows, self._generator = subject, rows, generator
         self._x = subject.take(rows).requires_grad_()
         self.start = torch.randn(len(rows), subject.inputs.size, generator=generator).to(self._x)
         self.has_transpose = self.is_exact = False
@@ -49,6 +50,10 @@ class Jacobians:
         """Jᵀu: (B, E) to (B, n)."""
         return torch.autograd.grad(self._z, self._x, u, retain_graph=True)[0].flatten(1)
 
+    def pull_noise(self) -> Tensor:
+        """Jᵀu for a new Gaussian u."""
+        return self.pull(torch.randn(self._z.shape, generator=self._generator).to(self._z))
+
     def push(self, v: Tensor) -> Tensor:
         """Jv for unit vectors v: (B, n) to (B, E)."""
         if self.is_exact:
@@ -67,8 +72,8 @@ class Jacobians:
         return torch.autograd.grad(self._pulled, self._u, shaped, retain_graph=True)[0]
 
 
-def largest_singular_values(jacobians: Jacobians) -> Tensor | None:
-    """σ_max of each Jacobian, by Lanczos on JᵀJ with full reorthogonalisation.
+def leading_singular_pair(jacobians: Jacobians) -> tuple[Tensor, Tensor] | None:
+    """σ_max (B,) of each Jacobian and its input direction (B, n), by Lanczos on JᵀJ.
 
     Ritz values rise towards σ_max² and may rest on the way, so the stopping rule is the
     residual ‖JᵀJy − θy‖ ≤ θ/100. None if 100 steps do not reach it.
@@ -94,17 +99,18 @@ def largest_singular_values(jacobians: Jacobians) -> Tensor | None:
         residual = tridiagonal[:, k + 1, k] * vectors[:, -1, -1].abs()
         converged = k + 1 >= _FEWEST_STEPS and (residual <= _RESIDUAL * top).all()
         if converged or k + 1 == size or not alive.any():
-            return torch.sqrt(top)
+            return top.sqrt(), (vectors[:, None, :, -1].to(basis) @ basis[:, : k + 1])[:, 0]
     return None
 
 
 def measure_jacobian(
     subject: Subject, order: Tensor, mean_squares: NDArray[np.float64], generator: torch.Generator
 ) -> tuple[Figures, list[str]]:
-    """σ_max, stable rank and condition number at the first inputs of `order`, with notes.
+    """σ_max, stable rank ‖J‖_F²/σ_max² and condition number at the first inputs of `order`.
 
-    The stable rank ‖J‖_F²/σ_max² reuses the probes, since ‖J‖_F² = n E‖Jv‖² for unit v in n
-    dimensions. `mean_squares` holds that expectation for the first inputs of `order`.
+    Args:
+        mean_squares: The probes' mean ‖Jv‖² at the first inputs of `order`. It should be
+            ‖J‖_F²/n in n dimensions; the notes say so if it is not.
     """
     size = subject.inputs.size
     rows = order[: 32 if size <= _DENSE_LIMIT else 8]
@@ -113,22 +119,33 @@ def measure_jacobian(
     notes = [] if jacobians.is_exact else [_BY_DIFFERENCES]
     figures: Figures = {"condition": _condition(subject, jacobians)}
 
-    if jacobians.has_transpose:
-        sigma = largest_singular_values(jacobians)
-    elif size <= _DENSE_LIMIT:
-        sigma = torch.linalg.matrix_norm(jacobians.push_all(torch.eye(size)), ord=2)
-    else:
-        return figures | unmeasured(_NO_GRADIENT, "sigma_max", "stable_rank"), notes
-    if sigma is None:
-        reason = f"Lanczos did not converge in {_MOST_STEPS} steps."
-        return figures | unmeasured(reason, "sigma_max", "stable_rank"), notes
-
-    largest = sigma.cpu().numpy()
-    figures["sigma_max"] = estimate.mean(largest)
-    pairs = zip(mean_squares, largest, strict=False)
-    ranks = [size * square / top**2 for square, top in pairs if top > 0]
-    figures["stable_rank"] = estimate.mean(ranks) if ranks else Unmeasured(_ZERO)
+    norms = _norms(jacobians, size)
+    if isinstance(norms, Unmeasured):
+        return figures | {"sigma_max": norms, "stable_rank": norms}, notes
+    spectral, frobenius = (norm.double().cpu().numpy() for norm in norms)
+    ranks = (frobenius[spectral > 0] / spectral[spectral > 0]) ** 2
+    figures["sigma_max"] = estimate.mean(spectral)
+    figures["stable_rank"] = estimate.mean(ranks) if len(ranks) else Unmeasured(_ZERO)
+    shared = min(len(frobenius), len(mean_squares))
+    if size * mean_squares[:shared].sum() > 4 * np.square(frobenius[:shared]).sum():
+        notes.append(_NOISY_PROBES)
     return figures, notes
+
+
+def _norms(jacobians: Jacobians, size: int) -> tuple[Tensor, Tensor] | Unmeasured:
+    """The spectral and the Frobenius norm of each Jacobian."""
+    if not jacobians.has_transpose:
+        if size > _DENSE_LIMIT:
+            return Unmeasured(_NO_GRADIENT)
+        dense = jacobians.push_all(torch.eye(size))
+        return torch.linalg.matrix_norm(dense, ord=2), torch.linalg.matrix_norm(dense)
+    if (top := leading_singular_pair(jacobians)) is None:
+        return Unmeasured(f"Lanczos did not converge in {_MOST_STEPS} steps.")
+    # ‖J‖_F² = E‖Jᵀu‖² for Gaussian u. The leading direction is known, and is the noisiest part.
+    sigma, direction = top
+    pulled = torch.stack([jacobians.pull_noise() for _ in range(_TRACE_SAMPLES)])
+    rest = pulled - (pulled * direction).sum(-1, keepdim=True) * direction
+    return sigma, (sigma.square() + rest.square().sum(-1).mean(0).cpu()).sqrt()
 
 
 def _condition(subject: Subject, jacobians: Jacobians) -> estimate.Estimate | Unmeasured:
@@ -152,6 +169,10 @@ def _condition(subject: Subject, jacobians: Jacobians) -> estimate.Estimate | Un
 _ZERO = "The Jacobian is zero: the encoder does not respond to small changes of its input."
 _NO_GRADIENT = (
     "No gradient flows through the encoder. Remove detach() and no_grad() from it to measure this."
+)
+_NOISY_PROBES = (
+    "At some checkpoint the paper's finite differences far exceed the true derivative, so its "
+    "printed κ reflects rounding error or kinks."
 )
 _BY_DIFFERENCES = (
     "The encoder cannot be differentiated twice, so Jacobian products are central differences."

@@ -14,7 +14,7 @@ from worldlemma.audit.scatter import Array, Scatter
 
 DORMANT_BELOW = 0.025
 """A unit is dormant if its standard deviation is at most this share of the mean unit's."""
-COPY_ABOVE = 0.999
+COPY_ABOVE = 0.9999
 """A unit is a copy if it correlates with another beyond this, with either sign."""
 
 _RANK_ROWS = 256

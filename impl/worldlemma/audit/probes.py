@@ -19,8 +19,9 @@ STEP = 1e-3
 GUARD = 1e-8
 
 _ROTATIONS = 16
-_FEWEST, _MOST = 8, 128  # inputs that the fast protocol probes
 _PRECISION = 0.015
+_FEWEST = 8  # inputs that the fast protocol probes
+_BUDGET = 1 / 80  # of the inputs, or 16 if that is more
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,10 @@ def probe(subject: Subject, order: Tensor, generator: torch.Generator, *, fast: 
     The ratio is a lower bound on the Jacobian's condition number, often by orders of magnitude.
 
     The paper's protocol probes every input. The fast one takes inputs in `order` until κ is
-    known to 1.5%, and draws more from each: see `_Prober.rotated`.
+    known to 1.5% or its budget is spent, and draws more from each: see `_Prober.rotated`.
     """
     prober = _Prober(subject, generator)
-    rows = order[:_MOST] if fast else order
+    rows = order[: max(2 * _FEWEST, round(_BUDGET * len(order)))] if fast else order
     direct, rotated, mean_squares = [], [], []
     for done, row in enumerate(rows):
         subject.progress("probes", done, len(rows))

@@ -19,9 +19,9 @@ from worldlemma.audit.transforms import IMAGE_TRANSFORMS, Transform, within
 _FOLDS = 4
 _FEWEST_TO_FIT = 12
 _FITTED_INPUTS = 96
-_EXACTLY_FITTED_UNITS = 256
+_EXACTLY_FITTED_UNITS = 128
 _PRECISION = 0.015
-_MOST = 2048  # inputs that the fast protocol transforms
+_BUDGET = 1 / 4  # of the inputs, or 256 if that is more, in the fast protocol
 _GROUPS = {
     "lee_rotation": ("rotation",),
     "lee_translation": ("translation_x", "translation_y"),
@@ -103,7 +103,7 @@ def measure_symmetry(
         return {key: estimate.mean(x) for key, x in {"lee": total, **shown}.items()}
 
     speeds = {name: motion.speeds for name, motion in motions.items()}
-    rest = order[len(fitted) : _MOST if fast else None]
+    rest = order[len(fitted) : max(256, round(_BUDGET * len(order))) if fast else None]
     for done in range(0, len(rest), 32):
         if fast and lee(speeds)["lee"].is_within(_PRECISION):
             break

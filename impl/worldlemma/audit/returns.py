@@ -1,0 +1,46 @@
+"""Giving each checkpoint the mean return of the episodes logged around it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from worldlemma.audit import estimate
+from worldlemma.protocols import Returns
+
+PAPER_REACH = 5000
+"""The paper averages returns within this many steps of a checkpoint (Table 4)."""
+
+
+def default_reach(steps: Sequence[int], returns: Returns) -> int:
+    """The paper's ±5,000 steps, unless checkpoints are closer than that or episodes rarer.
+
+    Then it is half the usual distance between checkpoints. A lone checkpoint counts as one of
+    four.
+    """
+    gaps = np.diff(np.unique(steps))
+    spacing = np.median(gaps) if len(gaps) else max(steps[0], returns.steps.max()) / 4
+    half = max(1, int(spacing // 2))
+    nearest = np.array([np.abs(returns.steps - step).min() for step in steps])
+    left_empty = ((nearest > PAPER_REACH) & (nearest <= half)).any()
+    return half if left_empty else min(half, PAPER_REACH)
+
+
+def add_return(row: dict[str, Any], returns: Returns | None, reach: int | None) -> None:
+    """Set the row's `return` and `episodes`. With no episode in reach, the return is missing."""
+    row["return"], row["episodes"] = None, 0
+    if returns is None or reach is None:
+        row["unmeasured"]["return"] = "The run logs no returns. Give a table with --returns."
+        return
+    values = returns.values[np.abs(returns.steps - row["step"]) <= reach]
+    if len(values) == 0:
+        row["unmeasured"]["return"] = (
+            f"No return was logged within {reach:,} steps. Widen --return-window."
+        )
+        return
+    mean = estimate.signed_mean(values)
+    row["return"], row["episodes"] = mean.value, len(values)
+    if mean.interval:
+        row["intervals"]["return"] = mean.interval

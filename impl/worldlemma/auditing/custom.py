@@ -1,0 +1,78 @@
+"""Runs of any other model, whose checkpoints the user's own function loads."""
+
+from __future__ import annotations
+
+import importlib
+import re
+import runpy
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from worldlemma._errors import InputError
+from worldlemma.auditing.store import file_digest
+from worldlemma.protocols import Checkpoint, Run
+
+_NOT_WEIGHTS = {".csv", ".json", ".jsonl", ".log", ".md", ".png", ".py", ".txt", ".yaml", ".yml"}
+
+
+def open_custom(path: Path, loader: str) -> Run:
+    """A run of one checkpoint file, or of the files in a folder that have a step in their name.
+
+    Args:
+        path: The file or the folder. The step is the last number in a file's name.
+        loader: `FILE.py:FUNCTION` or `MODULE:FUNCTION`. The function takes a checkpoint's path
+            and returns a torch callable, a `protocols.Encoder` or a `protocols.SequenceModel`.
+    """
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a checkpoint file or a folder of them.")
+    load, source = _import(loader)
+    files = [path] if path.is_file() else sorted(filter(_may_hold_weights, path.iterdir()))
+    steps: dict[int, Path] = {}
+    for file in files:
+        number = re.findall(r"(\d+)([kM](?![a-z]))?", file.stem) or [("0", "")]
+        step = int(number[-1][0]) * {"": 1, "k": 10**3, "M": 10**6}[number[-1][1]]
+        if step in steps:
+            raise InputError(f"{steps[step]} and {file} both read as step {step}. Rename one.")
+        steps[step] = file
+    if not steps:
+        raise InputError(f"{path} has no file with a step in its name, such as model_5000.pt.")
+    checkpoints = (
+        Checkpoint(step, file, partial(_call, load, loader, file))
+        for step, file in sorted(steps.items())
+    )
+    note = f"Models come from {loader} (source SHA-256 {file_digest(source)[:12]})."
+    return Run(path, "custom", tuple(checkpoints), notes=(note,))
+
+
+def _may_hold_weights(file: Path) -> bool:
+    hidden = file.name.startswith((".", "events.out."))
+    return not hidden and file.suffix not in _NOT_WEIGHTS and bool(re.search(r"\d", file.stem))
+
+
+def _import(loader: str) -> tuple[Callable[[Path], Any], Path]:
+    """The function, and the file that defines it."""
+    where, _, name = loader.rpartition(":")
+    if not where or not name:
+        raise InputError(f"--model is {loader!r}. Write it as FILE.py:FUNCTION.")
+    is_file = where.endswith(".py")
+    # As when Python runs a script, the code can import what lies beside it.
+    sys.path.append(str(Path(where).resolve().parent if is_file else Path.cwd()))
+    try:
+        names = runpy.run_path(where) if is_file else vars(importlib.import_module(where))
+    except Exception as error:
+        raise InputError(f"Cannot import {where}: {type(error).__name__}: {error}") from error
+    with suppress(KeyError):
+        if callable(names[name]):
+            return names[name], Path(names["__file__"])
+    raise InputError(f"{where} has no function {name}. Define {name}(path) to return the model.")
+
+
+def _call(load: Callable[[Path], Any], loader: str, file: Path) -> Any:
+    try:
+        return load(file)
+    except Exception as error:
+        raise InputError(f"{loader} failed on {file}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,35 @@
+"""The choices that an audit leaves to its user."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import get_args
+
+from worldlemma._errors import InputError
+from worldlemma.audit.checkpoint import Latent
+from worldlemma.audit.encoder import ProtocolName, check_protocol
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to audit. `audit_run` describes each."""
+
+    frames: StrPath | None = None
+    frame_count: int = 5000
+    protocol: ProtocolName = "fast"
+    latent: Latent = "embedding"
+    window: tuple[int, int] | None = None
+    return_window: int | None = None
+    seed: int = 0
+    device: str | None = None
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        check_protocol(self.protocol)
+        if self.latent not in get_args(Latent):
+            raise InputError(f"Unknown latent {self.latent!r}. Use 'embedding' or 'posterior'.")
+        if self.frame_count < 2:
+            raise InputError(f"An audit needs at least two frames, not {self.frame_count}.")

@@ -1,0 +1,93 @@
+"""What an audit keeps beside its report, so that auditing again measures only what is new."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from worldlemma import audit, dreamer
+from worldlemma._errors import InputError
+from worldlemma._storage import read_json, strict_json, write_json
+from worldlemma.audit.catalogue import METRICS
+
+FORMAT = 1
+
+
+def digest(*parts: object) -> str:
+    """A name for some JSON data."""
+    return hashlib.sha256(json.dumps(strict_json(parts), sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file, or of the names and contents of a folder's files."""
+    try:
+        if path.is_dir():
+            files = sorted(file for file in path.rglob("*") if file.is_file())
+            return digest([(file.relative_to(path), file_digest(file)) for file in files])
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+@cache
+def code_digest() -> str:
+    """Identifies the code that measures, so that figures from two versions are never mixed."""
+    folders = [Path(package.__path__[0]) for package in (audit, dreamer)]
+    return digest([file_digest(file) for folder in folders for file in sorted(folder.glob("*.py"))])
+
+
+class MeasurementStore:
+    """Small JSON files, each named after all that its content depends on.
+
+    With no folder it keeps nothing. A damaged file counts as missing, and is made again.
+    """
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+
+    def get(self, key: str) -> dict[str, Any] | None:
+        """A checkpoint's figures."""
+        with suppress(KeyError, TypeError, ValueError, AttributeError):
+            row = dict(self._read(key)["row"])
+            figures = {name: None if row[name] is None else float(row[name]) for name in METRICS}
+            intervals = {name: tuple(map(float, ends)) for name, ends in row["intervals"].items()}
+            return row | figures | {"intervals": intervals}
+        return None
+
+    def put(self, key: str, step: int, row: dict[str, Any]) -> None:
+        """Keep a checkpoint's figures."""
+        self._write(key, step=step, row=row)
+
+    def frames_digest(self, identity: str) -> str | None:
+        """The digest of the frame set that the audit with this identity uses."""
+        return self._read(f"frames-{identity}").get("sha256")
+
+    def put_frames_digest(self, identity: str, sha256: str) -> None:
+        """Tie a frame set to an audit."""
+        self._write(f"frames-{identity}", sha256=sha256)
+
+    def note_gone(self, identity: str, steps: list[int]) -> list[str]:
+        """Record the steps audited now. A note, if earlier audits had others."""
+        gone = sorted(set(self._read(f"steps-{identity}").get("steps", ())) - set(steps))
+        self._write(f"steps-{identity}", steps=sorted({*gone, *steps}))
+        if not gone:
+            return []
+        return [
+            f"An earlier audit also covered step {', '.join(map(str, gone))}, no longer in the "
+            "run. Those figures remain in measurements/. `worldlemma watch` keeps checkpoints."
+        ]
+
+    def _read(self, name: str) -> dict[str, Any]:
+        if self._folder is not None:
+            with suppress(InputError):
+                return read_json(self._folder / f"{name}.json", newest_format=FORMAT)
+        return {}
+
+    def _write(self, name: str, **content: object) -> None:
+        if self._folder is not None:
+            write_json(self._folder / f"{name}.json", {"format": FORMAT, **content})

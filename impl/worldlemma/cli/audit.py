@@ -1,0 +1,135 @@
+"""`worldlemma audit`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from worldlemma._errors import InputError
+from worldlemma.cli._terminal import Device, Seed, progress_bar
+from worldlemma.cli.calibrate import Decimal, Overwrite, ReturnColumn, StepColumn, Window
+
+if TYPE_CHECKING:
+    from worldlemma.protocols import Run
+
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where to write the report and its data.")]
+
+
+def audit(
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="Run folders. Several are compared.")
+    ],
+    out: Out,
+    frames: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="An .npy or .npz file to use in place of the replay."),
+    ] = None,
+    frame_count: Annotated[int, typer.Option(min=2, help="How many frames to sample.")] = 5000,
+    protocol: Annotated[
+        Literal["fast", "paper"], typer.Option(help="paper probes every frame; fast samples them.")
+    ] = "fast",
+    latent: Annotated[
+        Literal["embedding", "posterior"], typer.Option(help="What to audit.")
+    ] = "embedding",
+    window: Window = None,
+    fail_on: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KINDS",
+            help="Exit with status 1 on a finding of these kinds, separated by commas: "
+            "collapse, stretch, dead_units, entanglement, symmetry, or any.",
+        ),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE.py:FUNCTION",
+            help="Load any other model with this function. RUN is then a checkpoint file, or a "
+            "folder of them with steps in their names.",
+        ),
+    ] = None,
+    assume: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="A setting that the trainer did not save."),
+    ] = None,
+    returns: Annotated[
+        Path | None,
+        typer.Option(metavar="TABLE", help="Steps and returns to use in place of the run's log."),
+    ] = None,
+    step_column: StepColumn = None,
+    return_column: ReturnColumn = None,
+    decimal: Decimal = None,
+    return_window: Annotated[
+        int | None,
+        typer.Option(
+            min=0, metavar="STEPS", help="Average returns within this many steps of a checkpoint."
+        ),
+    ] = None,
+    seed: Seed = 0,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Say whether a run's representation is healthy, and what is wrong with it."""
+    import dataclasses
+
+    from worldlemma.audit.calibration import parse_window
+    from worldlemma.audit.findings import parse_kinds
+    from worldlemma.auditing.options import Options
+    from worldlemma.auditing.runs import audit_runs
+    from worldlemma.report import terminal_summary
+    from worldlemma.tables import read_returns
+
+    fatal = parse_kinds(fail_on or [])
+    options = Options(
+        frames=frames,
+        frame_count=frame_count,
+        protocol=protocol,
+        latent=latent,
+        window=None if window is None else parse_window(window),
+        return_window=return_window,
+        seed=seed,
+        device=device,
+        overwrite=overwrite,
+    )
+    opened = [_open(path, model, assume or []) for path in runs]
+    if returns is not None:
+        if len(opened) > 1:
+            raise InputError("--returns gives the returns of one run. Audit each run on its own.")
+        logged = read_returns(
+            returns, step_column=step_column, return_column=return_column, decimal=decimal
+        )
+        opened = [dataclasses.replace(opened[0], returns=logged)]
+    with progress_bar() as progress:
+        documents = audit_runs(opened, out, options, progress)
+    print(terminal_summary(documents))
+    print(f"\nReport: {out / 'report.html'}")
+
+    found = {finding["kind"] for document in documents for finding in document["findings"]}
+    if found & fatal:
+        typer.echo(f"worldlemma: found {', '.join(sorted(found & fatal))} (--fail-on)", err=True)
+        raise typer.Exit(1)
+
+
+def _open(path: Path, model: str | None, assume: list[str]) -> Run:
+    import yaml
+
+    from worldlemma.auditing.custom import open_custom
+    from worldlemma.runs import open_run
+
+    if model is not None:
+        if assume:
+            raise InputError("--assume is for the built-in readers. Leave it out with --model.")
+        return open_custom(path, model)
+    settings = {}
+    for setting in assume:
+        key, _, value = setting.partition("=")
+        try:
+            settings[key] = yaml.safe_load(value)
+        except yaml.YAMLError:
+            settings[key] = None
+        if settings[key] is None:
+            raise InputError(f"--assume is {setting!r}. Write it as KEY=VALUE.")
+    return open_run(path, assume=settings)

@@ -1,0 +1,244 @@
+"""`worldlemma audit` and `demo`, from the folders that go in to the files that come out."""
+
+import csv
+import errno
+import hashlib
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import worldlemma as wl
+from properties.audit.encoders import gaussian, images
+from worldlemma.audit.catalogue import METRICS
+from worldlemma.audit.checkpoint import Bench
+
+LOADER = """
+import torch
+
+def load(path):
+    weight = torch.load(path)
+    return lambda x: torch.tanh((x - 0.5).flatten(1) @ weight)
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Three checkpoints of somebody's own model, with its loader, frames and returns."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my rün").mkdir()
+    for step in (900, 10_000, 2000):
+        weight = (gaussian(192, 12) + 0.1 * gaussian(192, 12, seed=step)) / 14
+        torch.save(weight, f"my rün/model_{step}.pt")
+    (tmp_path / "mine.py").write_text(LOADER)
+    np.save("frames.npy", (255 * images(40, size=8)).byte().permute(0, 2, 3, 1).numpy())
+    (tmp_path / "returns.csv").write_text("Step;Return\n800;1\n1000;2\n2k;4\n30k;9\n")
+    return tmp_path
+
+
+@pytest.fixture
+def audit(folder, command):
+    def run(*options, out="out", frames="frames.npy"):
+        model = ("--model", "mine.py:load", "--frames", frames)
+        result = command("audit", "my rün", "--out", out, *model, *options)
+        result.json = read(folder / out) if (folder / out / "audit.json").exists() else None
+        return result
+
+    return run
+
+
+@pytest.fixture
+def measured(monkeypatch):
+    """The models that were measured, and not taken from an earlier audit."""
+    models, measure = [], Bench.measure
+    monkeypatch.setattr(Bench, "measure", lambda *a: models.append(a[1]) or measure(*a))
+    return models
+
+
+def read(out):
+    return json.loads((out / "audit.json").read_text(), parse_constant=pytest.fail)
+
+
+def figures(document):
+    return [{name: row[name] for name in METRICS} for row in document["checkpoints"]]
+
+
+def test_any_model_is_audited_through_its_loader(audit, folder):
+    result = audit("--returns", "returns.csv", "--return-window", 100)
+    assert result.status == 0
+    rows = result.json["checkpoints"]
+    assert [(r["step"], r["return"], r["episodes"]) for r in rows] == [
+        (900, 1.5, 2),
+        (2000, 4, 1),
+        (10_000, None, 0),
+    ]
+    for row in rows:
+        assert {name for name in ("return", *METRICS) if row[name] is None} == row[
+            "unmeasured"
+        ].keys()
+    assert result.json["calibration"] is None
+    assert "report.html" in result.out
+
+    weight = torch.load("my rün/model_900.pt")
+    frames = torch.tensor(np.load("frames.npy")).permute(0, 3, 1, 2) / 255
+    direct = wl.audit_encoder(lambda x: torch.tanh((x - 0.5).flatten(1) @ weight), frames)
+    assert (rows[0]["kappa"], rows[0]["tc"], rows[0]["lee"]) == (
+        direct.kappa,
+        direct.tc,
+        direct.lee,
+    )
+    with (folder / "out/metrics.csv").open(encoding="utf-8-sig") as table:
+        assert [float(r["kappa"]) for r in csv.DictReader(table)] == [r["kappa"] for r in rows]
+
+
+def test_the_saved_frames_reproduce_the_audit(audit):
+    first = audit("--frame-count", 30).json
+    again = audit(out="again", frames="out/frames.npz").json
+    assert again["provenance"]["frames"]["sha256"] == first["provenance"]["frames"]["sha256"]
+    assert figures(again) == figures(first)
+
+
+def test_auditing_again_measures_only_what_is_new_or_changed(audit, folder, measured):
+    first = audit().json
+    assert figures(audit().json) == figures(first)
+    assert len(measured) == 3
+    torch.save(gaussian(192, 12, seed=1) / 14, "my rün/model_2000.pt")
+    torch.save(gaussian(192, 12, seed=2) / 14, "my rün/model_20k.pt")
+    (folder / "my rün/model_900.pt").unlink()
+    last = audit().json
+    assert len(measured) == 5
+    assert [row["step"] for row in last["checkpoints"]] == [2000, 10_000, 20_000]
+    assert "also covered step 900" in last["notes"][-1]
+    (folder / "mine.py").write_text(LOADER.replace("tanh", "sin"))
+    audit()
+    assert len(measured) == 8
+
+
+def test_an_interrupted_audit_continues(audit, folder, measured, monkeypatch):
+    with monkeypatch.context() as patch:
+        measure = Bench.measure
+
+        def interrupted(*arguments):
+            if len(measured) == 2:
+                raise KeyboardInterrupt
+            return measure(*arguments)
+
+        patch.setattr(Bench, "measure", interrupted)
+        assert audit().json is None
+    assert len(audit().json["checkpoints"]) == len(measured) == 3
+
+
+def test_a_damaged_checkpoint_is_reported_and_the_others_are_audited(audit, folder):
+    (folder / "my rün/model_2000.pt").write_bytes(b"torn")
+    result = audit()
+    assert result.status == 0
+    assert [row["step"] for row in result.json["checkpoints"]] == [900, 10_000]
+    assert "model_2000.pt" in result.json["unreadable"][0]["path"]
+    assert "model_2000.pt" in result.out
+
+    for file in (folder / "my rün").iterdir():
+        file.write_bytes(b"torn")
+    result = audit(out="other")
+    assert (result.status, result.json) == (2, None)
+    assert "model_10000.pt" in result.err
+
+
+def test_a_result_from_other_inputs_is_kept_unless_asked(audit):
+    first = audit().json
+    refused = audit("--seed", 1)
+    assert (refused.status, refused.json) == (2, first)
+    assert audit("--seed", 1, "--overwrite").json["provenance"]["seed"] == 1
+
+
+def test_the_users_frames_are_not_replaced_by_the_saved_set(audit, folder):
+    np.savez("frames.npz", image=np.load("frames.npy"))
+    before = (folder / "frames.npz").read_bytes()
+    assert audit("--overwrite", out=".", frames="frames.npz").status == 2
+    assert (folder / "frames.npz").read_bytes() == before
+
+
+def test_a_full_disk_is_named(audit, monkeypatch):
+    def full(_descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    result = audit()
+    assert result.status == 2
+    assert "Free some space" in result.err
+
+
+def test_fail_on_stops_a_pipeline_after_writing_the_report(audit):
+    assert audit("--fail-on", "any").status == 0
+    weight = torch.load("my rün/model_10000.pt")
+    weight[:, :6] = 0
+    torch.save(weight, "my rün/model_10000.pt")
+    result = audit("--fail-on", "stretch,dead_units")
+    assert result.status == 1
+    assert [(f["step"], f["kind"]) for f in result.json["findings"]] == [(10_000, "dead_units")]
+    assert audit("--fail-on", "stretch").status == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--model", "mine.py"), "FILE.py:FUNCTION"),
+        (("--model", "mine.py:nothing"), "no function nothing"),
+        (("--model", "absent.py:load"), "absent.py"),
+        (("--frames", "absent.npy"), "absent.npy"),
+        (("--frames", "mine.py"), "mine.py"),
+        (("--latent", "posterior"), "--latent embedding"),
+        (("--window", "soon"), "FIRST:LAST"),
+        (("--fail-on", "boredom"), "dead_units"),
+        (("--device", "cuda:99"), "Use cpu"),
+        (("--returns", "absent.csv"), "absent.csv"),
+    ],
+)
+def test_bad_input_gets_status_2_and_one_message(audit, options, message):
+    result = audit(*options)
+    assert (result.status, result.json) == (2, None)
+    assert message in result.err
+    assert len(result.err.splitlines()) == 1
+
+
+def snapshot(folder):
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return {file: hashlib.sha256(file.read_bytes()).digest() for file in files}
+
+
+def test_the_real_trainers_runs_are_compared_and_left_unchanged(real_runs, command, tmp_path):
+    names = ["dreamerv3-2023", "dreamerv3-torch", "sheeprl"]
+    runs = [shutil.copytree(real_runs / name, tmp_path / "runs" / name) for name in names]
+    before = snapshot(tmp_path / "runs")
+    result = command("audit", *runs, "--out", tmp_path / "out", "--frame-count", 16)
+    assert result.status == 0
+    assert snapshot(tmp_path / "runs") == before
+    documents = read(tmp_path / "out")["runs"]
+    assert [(d["name"], len(d["checkpoints"])) for d in documents] == list(
+        zip(names, (1, 3, 3), strict=True)
+    )
+    for document in documents:
+        assert document["provenance"]["region"] == [49, 63]
+        assert all(row["reconstruction_mse"] > 0 for row in document["checkpoints"])
+    assert "worldlemma watch" in documents[0]["uncalibrated"]["calibration"]
+
+
+def test_the_posterior_is_audited_given_each_frames_history(real_runs):
+    run = wl.open_run(real_runs / "dreamerv3-2023")
+    (row,) = wl.audit_run(run, latent="posterior", frame_count=16)["checkpoints"]
+
+    model, clip = run.checkpoints[0].load(), run.replay.sample(1, 16, 0)
+    frames = torch.tensor(clip.observations).permute(0, 1, 4, 2, 3) / 255
+    trace = model.trace(frames, *map(torch.tensor, (clip.actions, clip.rewards, clip.is_first)))
+    later = ~torch.tensor(clip.is_first)
+    assert row["units"] == trace.posterior.shape[-1]
+    assert row["spread"] == pytest.approx(float(trace.posterior[0].var(0).sum().sqrt()), rel=1e-4)
+    expected = {
+        "one_step_mse": (trace.posterior - trace.prior)[later].square().mean(),
+        "reconstruction_mse": (trace.reconstruction - frames).square().mean(),
+        "reward_mae": (trace.reward - torch.tensor(clip.rewards))[later].abs().mean(),
+    }
+    for name, value in expected.items():
+        assert row[name] == pytest.approx(float(value), rel=1e-4), name

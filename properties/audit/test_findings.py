@@ -1,0 +1,88 @@
+"""Findings: the rules on made-up histories, and planted faults in real checkpoints."""
+
+import pytest
+
+from worldlemma.audit.findings import diagnose, verdict
+
+HEALTHY = {
+    "units": 256,
+    "spread": 5.0,
+    "condition": 100.0,
+    "effective_rank": 40.0,
+    "sigma_max": 1.0,
+    "dormant": 0.02,
+    "duplicated": 0.0,
+    "tc_score": 0.5,
+    "aliasing": 0.8,
+}
+
+
+def run_of(*changes):
+    return [HEALTHY | change | {"step": step} for step, change in enumerate(changes)]
+
+
+def found(*changes, **options):
+    return [(f.step, f.kind) for f in diagnose(run_of(*changes), **options)]
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"spread": 0.5}, "collapse"),
+        ({"condition": 5e3}, "collapse"),
+        ({"effective_rank": 5.0}, "collapse"),
+        ({"sigma_max": 10.0}, "stretch"),
+        ({"dormant": 0.25}, "dead_units"),
+        ({"duplicated": 0.25}, "entanglement"),
+        ({"tc_score": 1.2}, "entanglement"),
+        ({"aliasing": 1.6}, "symmetry"),
+    ],
+)
+def test_two_checkpoints_show_what_one_cannot(change, kind):
+    assert found({}, change) == [(1, kind)]
+    assert found(change) == []
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"spread": 0.0, "effective_rank": None, "condition": None}, "collapse"),
+        ({"condition": float("inf")}, "collapse"),
+        ({"effective_rank": 1.1}, "collapse"),
+        ({"dormant": 0.6}, "dead_units"),
+        ({"duplicated": 0.9}, "entanglement"),
+        ({"aliasing": 3.0}, "symmetry"),
+    ],
+)
+def test_a_gross_fault_needs_no_history(change, kind):
+    assert found(change) == [(0, kind)]
+
+
+def test_a_lasting_fault_is_found_each_time_and_recovery_is_no_fault():
+    muted = {"spread": 0.05, "sigma_max": 0.01}
+    rows = run_of({}, muted, muted, {})
+    assert found({}, muted, muted, {}) == [(1, "collapse"), (2, "collapse")]
+    assert "from 5 at step 0 to 0.05" in diagnose(rows)[1].evidence[0]
+    assert "2 of 4 checkpoints, but not the last" in verdict(rows, diagnose(rows))
+
+
+def test_a_slow_decline_adds_up():
+    assert found(*({"spread": 5 / 2**k} for k in range(4))) == [(3, "collapse")]
+
+
+def test_a_fault_from_the_start_does_not_hide_a_later_one():
+    idle = {"dormant": 0.6}
+    assert (1, "stretch") in found(idle, idle | {"sigma_max": 50.0})
+
+
+def test_early_learning_is_no_collapse():
+    assert found({}, {"effective_rank": 5.0, "spread": 30.0}) == []
+
+
+def test_unmeasured_figures_are_no_evidence():
+    blank = dict.fromkeys(("condition", "sigma_max", "duplicated", "tc_score", "aliasing"))
+    assert found(blank, {}, blank) == []
+
+
+def test_probabilities_are_judged_on_history_alone():
+    assert found({"dormant": 0.6}, {"dormant": 0.9}, nulls=False) == [(1, "dead_units")]
