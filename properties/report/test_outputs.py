@@ -16,6 +16,7 @@ from properties.report.documents import NO_DECODER, document
 from worldlemma import InputError
 from worldlemma.report import guard_results, style, terminal_summary, wording, write_outputs
 from worldlemma.report.page import render_page
+from worldlemma.report.summary import bound_sentences
 from worldlemma.tables import parse_step
 
 
@@ -83,6 +84,18 @@ def test_awkward_runs_are_explained(count, changes, words):
     text = words_of(render_page([document(count, **changes) | {"lee_picture": None}]))
     assert words in text
     assert not re.search(r"\b(nan|None|inf)\b", text)
+
+
+@pytest.mark.parametrize(
+    ("width", "p", "opening", "doubted"),
+    [(0.6, 0.01, "Tighter", False), (0.6, 0.5, "Tighter", True), (1.0, 0.5, "No tighter", False)],
+)
+def test_the_summary_claims_no_more_for_the_bound_than_it_shows(width, p, opening, doubted):
+    run = document(5)
+    run["calibration"] |= {"beta_star": 1.0, "width": {"mean": width}, "permutation": {"p": p}}
+    sentence = dict(bound_sentences(run))["as printed"]
+    assert sentence.startswith(opening)
+    assert ("may be chance" in sentence) == doubted
 
 
 def test_the_terminal_summary_is_short_and_free_of_control_characters():

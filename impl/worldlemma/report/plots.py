@@ -18,7 +18,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 from numpy.typing import NDArray
 
 from worldlemma.report import style
-from worldlemma.report.wording import Document, number, percent, tick_text
+from worldlemma.report.wording import Document, number, tick_text
 
 _THIRD, _HALF = 3.3, 4.3  # widths in inches, for panels set three and two abreast
 _LEFT, _RIGHT, _BOTTOM, _TOP = 0.5, 0.1, 0.42, 0.1
@@ -146,8 +146,7 @@ def permutation_null(calibration: Document, colour: str) -> Figure:
     if values[-1] > 10 * values[0]:
         axes.set_xscale("log")
         _log_ticks(axes.xaxis, values[-1] / values[0])
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: percent(share)))
-    axes.set(xlabel="β* of a shuffled pairing", ylabel="Pairings at or below")
+    axes.set(xlabel="β* of a shuffled pairing", ylabel="Share at or below")
     return figure
 
 

@@ -23,6 +23,8 @@ from worldlemma.report.wording import (
 )
 
 _WIDEST_LINE = 100
+_TIGHTER = 0.995  # a width that does not round to the constant's 1.00
+_CHANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -113,11 +115,13 @@ def _bound_sentence(calibration: Document) -> str:
             f"It says nothing here: no finite scale covers {where} (β* = ∞). That is a common "
             "result of the paper's scaling, and not a fault in the model."
         )
-    tighter = "Tighter than" if width < 0.995 else "No tighter than"
+    tighter = "Tighter than" if width < _TIGHTER else "No tighter than"
     text = (
         f"{tighter} a constant: on {where} it averages {number(width)} (β* = {number(star)}), "
         "where a constant gives 1."
     )
+    if width < _TIGHTER and (p := calibration["permutation"]["p"]) > _CHANCE:
+        text += f" That may be chance: {percent(p)} of shuffled pairings do as well."
     if not (held_out := calibration["held_out"]):
         return f"{text} It was fitted to these same checkpoints, with none held out."
     count = held_out["count"]

@@ -73,7 +73,8 @@ class _History:
         if len(returns) < FEWEST_CHECKPOINTS:
             raise CalibrationError(
                 f"Calibration needs {FEWEST_CHECKPOINTS} checkpoints with a return and every "
-                f"channel, and the window has {len(returns)}. Widen it, or keep more checkpoints."
+                f"channel, and the window has {len(returns)}. Widen it, supply the "
+                "missing values, or keep more checkpoints with `worldlemma watch`."
             )
         gap = formulas.performance_gap(self.returns, returns)
         if gap is None or np.ptp(returns) <= _FLAT * np.abs(returns).max():
