@@ -70,7 +70,7 @@ def test_search_finds_the_fault_in_lemma_a4_unaided():
     def refutes(path):
         return gronwall.defect_by_mean_residual(*path, mu=np.linspace(-2, 3, 4001)).violated
 
-    first_found = settings(max_examples=500, phases=[Phase.generate], derandomize=True)
+    first_found = settings(max_examples=3000, phases=[Phase.generate], derandomize=True)
     path = find(st.tuples(strategies.symmetries(), starts, lengths), refutes, settings=first_found)
     gronwall.defect_by_worst_residual(*path, bound=gronwall_bound).assert_holds()
 

@@ -13,7 +13,7 @@ from worldlemma_spec.audit.stability import Bridges, Proxies
 from worldlemma_spec.mdp import action_values
 from worldlemma_spec.strategies import abstractions, exact_abstractions, finite_mdps, lipschitz_mdps
 
-FIRST_FOUND = settings(max_examples=500, phases=[Phase.generate], derandomize=True)
+FIRST_FOUND = settings(max_examples=3000, phases=[Phase.generate], derandomize=True)
 
 
 def certify(case):

@@ -38,7 +38,8 @@ _GRID = 1e-6  # the largest residual is found on a grid, and may be short by thi
 
 def accumulated(rate: float, length: float, residual: float) -> float:
     """G(rate, length) · residual."""
-    return residual * (float(np.expm1(rate * length)) / rate if rate * length else length)
+    exponent = rate * length
+    return residual * length * (float(np.expm1(exponent)) / exponent if exponent else 1)
 
 
 def exponential(rate: float) -> Symmetry:
