@@ -22,13 +22,25 @@ def entries(returns):
     [
         (CLEAN, None),
         (b"\xef\xbb\xbf" + CLEAN.replace(b"\n", b"\r\n\r\n"), None),
+        (CLEAN.replace(b"\n", b"\r"), None),
+        (CLEAN + b'{"step": "30", "r": 1}', "unreadable"),
         (CLEAN + b'{"step": 30, "r": 1', "torn"),
         (CLEAN.replace(b'{"step": 15}\n', b'{"step": 15, "lo'), "torn"),
         (CLEAN + b"\x00\xff\n" + b"[" * 10_000, "torn"),
         (CLEAN + b'{"step": 30, "r": NaN}\n{"step": 40, "r": "high"}', "not finite"),
         (CLEAN.replace(b'{"step": 15}', b'{"step": 99, "r": 7}\n{"step": 15}'), "resume"),
     ],
-    ids=["clean", "bom-crlf", "torn-end", "torn-then-resumed", "junk", "nan", "steps-back"],
+    ids=[
+        "clean",
+        "bom-crlf",
+        "cr",
+        "no-step",
+        "torn-end",
+        "torn-resumed",
+        "junk",
+        "nan",
+        "steps-back",
+    ],
 )
 def test_an_untidy_log_gives_the_clean_ones_returns(tmp_path, content, note):
     (tmp_path / "log").write_bytes(content)

@@ -198,7 +198,7 @@ def sheeprl_settings(s):
             "total_steps": STEP,
             "unimix": s.unimix,
             "cnn_keys": dict.fromkeys(("encoder", "decoder"), ("rgb",) if s.image else ()),
-            "mlp_keys": dict.fromkeys(("encoder", "decoder"), list(s.vectors)),
+            "mlp_keys": dict.fromkeys(("encoder", "decoder"), tuple(s.vectors)),
             "world_model": model | {"discrete_size": s.classes, "decoupled_rssm": s.absolute},
         },
     }

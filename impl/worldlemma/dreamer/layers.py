@@ -130,7 +130,7 @@ class Conv(Layer):
 def _max_pool(x: Tensor) -> Tensor:
     """The maximum of each 2x2 window. Tied entries share the derivative equally, as in JAX."""
     if x.requires_grad or forward_ad.unpack_dual(x).tangent is not None:
-        return x.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).amax((2, 4))
+        return torch.amax(x.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)), (2, 4))
     rows = torch.maximum(x[:, ::2], x[:, 1::2])  # the same values, ten times as fast
     return torch.maximum(rows[:, :, ::2], rows[:, :, 1::2])
 

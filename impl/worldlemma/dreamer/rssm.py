@@ -113,7 +113,7 @@ class RSSM(nn.Module):
 
     def _probabilities(self, logits: Tensor) -> Tensor:
         a = self.architecture
-        softmax = logits.unflatten(-1, (a.groups, a.classes)).softmax(-1)
+        softmax = torch.softmax(logits.unflatten(-1, (a.groups, a.classes)), -1)
         return (1 - a.unimix) * softmax + a.unimix / a.classes
 
     def observe(

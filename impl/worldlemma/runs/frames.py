@@ -128,7 +128,7 @@ def _frames_key(path: Path, stored: Arrays, key: str | None) -> str:
     candidates = images or [name for name, rank in ranks.items() if rank == 2]
     if key is None:
         key = candidates[0] if len(candidates) == 1 else _first_of(stored, _FRAME_KEYS)
-    if key in stored and 2 <= len(stored[key].shape) <= 5:
+    if key is not None and key in stored and 2 <= len(stored[key].shape) <= 5:
         return key
     listed = ", ".join(f"{name} {array.shape}".strip() for name, array in stored.items())
     raise InputError(

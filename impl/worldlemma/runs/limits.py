@@ -55,7 +55,9 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except OSError as error:
         reason = error.strerror or error
-        raise InputError(f"Cannot read {path}: {reason}. Check the file and its rights.") from error
+        raise InputError(
+            f"Cannot read {path}: {reason}. Check that it is there and readable."
+        ) from error
     except _MALFORMED as error:
         reason = str(error)[:300] if type(error) is ValueError else "it is damaged or cut short"
         raise InputError(f"Cannot read {path}: {reason}. Restore it from a copy.") from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,20 +16,20 @@ from worldlemma.protocols import Returns
 from worldlemma.runs import limits
 from worldlemma.runs.limits import reading, require_within
 
+_ROW_START = re.compile(rb'(?=\{"step")')
+
 
 def read_rows(path: Path, notes: list[str] | None = None) -> Iterator[dict[str, Any]]:
-    """The rows of a JSON-lines log that have a step. Torn lines are skipped, and noted."""
+    """The rows of a JSON-lines log. Those that are torn or have no step are skipped, and noted."""
     torn = 0
     with reading(path), path.open("rb") as file:
         while line := file.readline(limits.LOG_LINE_BYTES + 1):
             require_within(path, "bytes in a line", len(line), limits.LOG_LINE_BYTES)
-            row = _parse(line)
-            if row is None and line.strip():
-                torn += 1
-                # A resumed run appends its first row to the line that was cut off.
-                row = _parse(line[max(line.rfind(b'{"step"'), 0) :])
-            if row is not None and is_number(row.get("step")) and 0 <= row["step"] < 2**62:
-                yield row
+            rows = [_parse(line)]
+            if rows[0] is None:  # a resumed run appends its first row to the line that was cut off
+                rows = [_parse(part) for part in _ROW_START.split(line) if part.strip()]
+            torn += rows.count(None)
+            yield from filter(None, rows)
     if torn and notes is not None:
         notes.append(f"Skipped {torn} torn or unreadable line(s) of {path.name}.")
 
@@ -38,7 +39,8 @@ def _parse(line: bytes) -> dict[str, Any] | None:
         row = json.loads(line.decode("utf-8-sig"))
     except (ValueError, RecursionError):
         return None
-    return row if isinstance(row, dict) else None
+    step = row.get("step") if isinstance(row, dict) else None
+    return dict(row) if is_number(step) and 0 <= row["step"] < 2**62 else None
 
 
 def is_number(value: Any) -> bool:

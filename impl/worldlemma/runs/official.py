@@ -119,8 +119,10 @@ class Official(Trainer):
     def _image_sizes(self) -> list[Any]:
         """The heights and widths that the frames may have, the most trusted first."""
         shown = [array.shape[1:3] for array in self._example.values() if len(array.shape) == 4]
-        size = [int(side) for side in re.findall(r"\d+", self.assumed.get("image_size", str, ""))]
-        return [size, *shown, self._env.get("size", list, [])]
+        supplied = re.findall(r"[0-9]+", str(self.assumed.get("image_size", object, "")))
+        configured = self._env.get("size", object, [])
+        sizes = [[int(side) for side in supplied], *shown, configured]
+        return [size for size in sizes if isinstance(size, list | tuple)]
 
     def replay(self, checkpoints: Sequence[Saved]) -> Replay | None:
         if not self._chains:

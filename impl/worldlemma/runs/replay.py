@@ -183,7 +183,8 @@ def _plan(
     segments = [segment for chain in chains for segment, _ in chain]
     lengths = [np.array([rows for _, rows in chain]) for chain in chains]
     edges = np.cumsum([0, *np.concatenate(lengths)])  # of the segments, with all chains end to end
-    first_slot, slots = [], []
+    first_slot: list[int] = []
+    slots: list[int] = []
     for chain in lengths:
         ends = np.cumsum(chain)
         numbers = np.minimum(-(-np.append(0, ends) // steps), ends[-1] // steps)

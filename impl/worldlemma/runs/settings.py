@@ -101,8 +101,6 @@ def _convert(value: Any, kind: type) -> Any:
     """Accept numbers and truth values as text: YAML 1.1 reads 1e-3 so, and so do commands."""
     if kind is bool and isinstance(value, str):
         return {"true": True, "false": False}.get(value.lower())
-    if kind is list and isinstance(value, tuple):
-        return list(value)
     if kind in (int, float) and type(value) in (int, float, str):
         try:
             number = float(value)
