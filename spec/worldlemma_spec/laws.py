@@ -106,7 +106,7 @@ class Gaussian:
 
     def transform(self, z: Array) -> Array:
         """mean + covariance^½ z: carries draws from N(0, I), shape (N, D), to this law."""
-        return self.mean + z @ matrix_root(self.covariance)
+        return np.asarray(self.mean + z @ matrix_root(self.covariance))
 
     def score(self, x: Array) -> Array:
         """∇ log p at points of shape (N, D). The covariance must be invertible."""

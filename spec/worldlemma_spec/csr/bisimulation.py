@@ -133,7 +133,7 @@ def fixed_point(
 def equal_means_different_laws() -> Outcome:
     """A sure ½ and a fair coin on {0, 1} are ½ apart in W₁, so d = c_R ½ / (1 − c_T) = ¼."""
     stay = absorbing(0, 0).transitions
-    mdp = FiniteMDP.with_reward_laws(stay, [0, 0.5, 1], [[[0, 1, 0]], [[0.5, 0, 0.5]]], 0.9)
+    mdp = FiniteMDP.with_reward_laws(stay, [0, 0.5, 1], [[[0, 1.0, 0]], [[0.5, 0, 0.5]]], 0.9)
     return fixed_point(mdp, np.array([[0, 0.25], [0.25, 0]]), c_r=C_R, c_t=C_T)
 
 

@@ -37,4 +37,4 @@ def drop(gamma: float = 0.9) -> FiniteMDP:
 
 def fork() -> FiniteMDP:
     """States 0 and 1 both pay ½, then move for good to state 2, paying 0, or 3, paying 1."""
-    return deterministic_mdp([[2], [3], [2], [3]], [[0.5], [0.5], [0], [1]], 0.9)
+    return deterministic_mdp([[2], [3], [2], [3]], [[0.5], [0.5], [0.0], [1.0]], 0.9)

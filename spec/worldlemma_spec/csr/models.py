@@ -55,7 +55,7 @@ def metric_error_printed(
 def a_rare_reward() -> Outcome:
     """No reward is ever paid, but the model pays 1 in one state, one time in 100; p = 2."""
     mdp = absorbing(0, 0)
-    model = FiniteMDP.with_reward_laws(mdp.transitions, [0, 1], [[[1, 0]], [[0.99, 0.01]]], 0.9)
+    model = FiniteMDP.with_reward_laws(mdp.transitions, [0, 1], [[[1.0, 0]], [[0.99, 0.01]]], 0.9)
     d, d_model = (reference_metric(m, c_r=0.05, c_t=0.05, p=2) for m in (mdp, model))
     return metric_error_printed(mdp, model, d, d_model, c_r=0.05, c_t=0.05, p=2)
 
