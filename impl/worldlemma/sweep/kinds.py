@@ -15,7 +15,7 @@ from worldlemma._progress import Progress
 from worldlemma.audit.calibration import parse_window
 from worldlemma.sweep.denoising import DenoiseSettings, measure_denoising
 from worldlemma.training import apply_overrides
-from worldlemma.training.folder import _flatten as flatten_config
+from worldlemma.training.folder import flatten_config
 
 __all__ = ["KINDS", "flatten_config"]
 
@@ -25,7 +25,7 @@ class FloorSettings:
     """The blind policies of one task. Every sweep that trains on it gets this job."""
 
     task: str
-    episodes: int = 30
+    episodes: int = 50
 
 
 @dataclass(frozen=True, kw_only=True)

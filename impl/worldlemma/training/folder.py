@@ -229,7 +229,7 @@ class RunFolder:
                 raise InputError(f"{self.path} holds other files. Choose a new or empty folder.")
             return
         stored, wanted = (
-            {"trainer": description["trainer"], **_flatten(description["config"])}
+            {"trainer": description["trainer"], **flatten_config(description["config"])}
             for description in (read_description(self.path), self._description)
         )
         # A setting that the stored run lacks was added by a later release.
@@ -267,9 +267,10 @@ class RunFolder:
                     os.truncate(log, size)
 
 
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten_config(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested configuration as one level, with dotted keys."""
     flat = {}
     for key, value in config.items():
         is_nested = isinstance(value, Mapping)
-        flat |= _flatten(value, f"{prefix}{key}.") if is_nested else {prefix + key: value}
+        flat |= flatten_config(value, f"{prefix}{key}.") if is_nested else {prefix + key: value}
     return flat
