@@ -51,7 +51,7 @@ def measure(seed: int, *, episodes: int = 400, updates: int | None = None) -> di
     """Compare distances between the mean codes of each (state, distractor) on fresh episodes.
 
     `rank_correlation` is over pairs whose states differ: the rest are at distance zero, and would
-    flatter it. `distractor_share` is their mean distance over that of the pairs that differ.
+    flatter it. `distractor_share` is the mean distance of that rest over that of these pairs.
     """
     generator = np.random.default_rng(seed)
     transitions, rewards = random_mdp(generator)

@@ -16,7 +16,7 @@ Array = NDArray[Any]
 
 MAX_CHANNELS = 4096
 MAX_WIDTH = 2048
-MAX_MAGNITUDE = 1e100  # squares, and their sums, must stay finite
+MAX_MAGNITUDE = np.float64(1e100)  # squares, and their sums, must stay finite
 
 
 def finite_array(values: Any, name: str) -> Array:
@@ -29,7 +29,7 @@ def finite_array(values: Any, name: str) -> Array:
         raise InputError(f"{name} is not a rectangular array of numbers: {error}") from error
     if array.dtype.kind not in "fiub":
         raise InputError(f"{name} has dtype {array.dtype}. It must hold real numbers.")
-    if array.dtype.kind == "f" and not (usable := np.abs(array) < np.float64(MAX_MAGNITUDE)).all():
+    if array.dtype.kind == "f" and not (usable := np.abs(array) < MAX_MAGNITUDE).all():
         place = tuple(np.argwhere(~usable)[0].tolist())
         raise InputError(
             f"{name} holds {array[place]} at index {place}. "

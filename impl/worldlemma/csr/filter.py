@@ -29,8 +29,11 @@ from worldlemma.csr.health import CollapseWarning, Health, assess
 from worldlemma.csr.learner import Learner
 from worldlemma.csr.networks import seeded_weights
 from worldlemma.csr.printed import PrintedModel
+from worldlemma.csr.quick import QuickStep
 from worldlemma.csr.replaying import Replayed, replay_episodes
 from worldlemma.csr.settings import DEFAULT_FEATURES, Settings
+
+_UPDATES_BEFORE_JUDGING = 100  # the codes begin near zero, which is not a collapse
 
 
 class Step(NamedTuple):
@@ -126,8 +129,9 @@ class CausalStateFilter:
             ).to(self.device)
         self.feature_dim, self.state_dim = self.model.feature_dim, sum(self.model.state_sizes)
         self.last_health: Health | None = None
-        """As measured at the end of the latest `fit` or `learn`."""
+        """As measured at the end of the latest `fit` or `learn`, from 100 updates on."""
         self._learner = Learner(self.model, generator)
+        self._quick: tuple[int, QuickStep | None] = -1, None
 
     @classmethod
     def for_env(cls, env: Any, **options: Any) -> Self:
@@ -203,8 +207,11 @@ class CausalStateFilter:
             raise InputError(
                 f"observations has shape {seen.shape}; this state needs {len(state), self.obs_dim}."
             )
+        if quick := self._quick_step():
+            found, clean, rows = quick.step(state.detach().numpy(), seen.astype(np.float64), done)
+            return Step(found, checks.float_like(clean, seen), torch.from_numpy(rows))
         with torch.no_grad():
-            features, denoised, state = self.advance(state, self._tensor(seen), done)
+            features, denoised, state = self.advance(state, self._tensor(seen), self._tensor(done))
         return Step(features.cpu().numpy(), checks.float_like(denoised.cpu().numpy(), seen), state)
 
     def step_reward(self, state: Tensor, actions: Any, rewards: Any) -> Array:
@@ -212,8 +219,11 @@ class CausalStateFilter:
         paid, done = checks.finite_array(rewards, "rewards"), self._actions(state, actions)
         if paid.shape != (len(state),):
             raise InputError(f"rewards has shape {paid.shape}; this state needs ({len(state)},).")
+        if quick := self._quick_step():
+            return checks.float_like(quick.step_reward(state.detach().numpy(), done, paid), paid)
         with torch.no_grad():
-            clean = self.model.denoise_rewards(self.model.latent(state), done, self._tensor(paid))
+            latents = self.model.latent(state)
+            clean = self.model.denoise_rewards(latents, self._tensor(done), self._tensor(paid))
         return checks.float_like(clean.cpu().numpy(), paid)
 
     def advance(
@@ -300,13 +310,21 @@ class CausalStateFilter:
     def _tensor(self, values: Array) -> Tensor:
         return torch.from_numpy(np.array(values, np.float64)).to(self.device)
 
-    def _actions(self, state: Tensor, actions: Any) -> Tensor:
+    def _actions(self, state: Tensor, actions: Any) -> Array:
         if not isinstance(state, Tensor) or state.shape[1:] != (self.state_dim,):
             raise InputError("`state` must come from this filter's initial_state or step.")
         vectors = action_vectors(actions, 1, self.action_dim)
         if len(vectors) != len(state):
             raise InputError(f"There are {len(vectors)} actions for {len(state)} rows of state.")
-        return self._tensor(vectors)
+        return vectors
+
+    def _quick_step(self) -> QuickStep | None:
+        """The NumPy form of the model, if it has one. Renewed, as a copy's views go stale."""
+        if self.device.type != "cpu" or self.settings.score != "mixture":
+            return None
+        if isinstance(self.model, CorrectedModel) and self._quick[0] != self.revision:
+            self._quick = self.revision, QuickStep(self.model)
+        return self._quick[1]
 
     @torch.no_grad()
     def _health(self, episodes: Sequence[Episode]) -> Health:
@@ -318,8 +336,9 @@ class CausalStateFilter:
 
     def _watch(self, episodes: Sequence[Episode]) -> None:
         """Measure health on a sample, and warn when a collapse begins."""
-        before = self.last_health
-        self.last_health = self._health(self._learner.sample(episodes))
+        if self.revision < _UPDATES_BEFORE_JUDGING:
+            return
+        before, self.last_health = self.last_health, self._health(self._learner.sample(episodes))
         if self.last_health.reason and not (before and before.collapsed):
             warnings.warn(self.last_health.reason, CollapseWarning, stacklevel=3)
 

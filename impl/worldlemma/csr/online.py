@@ -66,8 +66,8 @@ class Tracker:
             raise InputError(f"Got a {type(filter).__name__}; pass CausalStateFilter.for_env(env).")
         if (filter.obs_dim, filter.action_dim) != needed:
             raise InputError(
-                f"The filter has obs_dim, action_dim = {filter.obs_dim, filter.action_dim}, but the "
-                f"environment needs {needed}. Build it with CausalStateFilter.for_env(env)."
+                f"The filter has obs_dim, action_dim = {filter.obs_dim, filter.action_dim}, but "
+                f"the environment needs {needed}. Build it with CausalStateFilter.for_env(env)."
             )
         self.filter, self.learn = filter, not filter.fitted if learn is None else learn
         self._warmup = checks.whole_number(warmup, "warmup", 50)
@@ -98,13 +98,17 @@ class Tracker:
             raise InputError("No episode is running. Call reset before step.")
         self._catch_up()
         vectors = np.array([spaces.flatten(self._action_space, action) for action in actions])
-        state = self._state[list(rows)]
+        everywhere = len(rows) == len(self._state)  # the usual case, in which indexing is a waste
+        state = self._state if everywhere else self._state[list(rows)]
         checks.finite_array(rewards, "The environment's reward")
         step = self.filter.step(state, observations, vectors)
         denoised = rewards
         if self.filter.model.reward_denoiser is not None:
             denoised = self.filter.step_reward(state, vectors, rewards)
-        self._state[list(rows)] = step.state
+        if everywhere:
+            self._state = step.state
+        else:
+            self._state[list(rows)] = step.state
         for row, *transition in zip(rows, vectors, rewards, observations, strict=True):
             self._running[row].add(*transition)
             if len(self._running[row].actions) == 2 * _RECALL:

@@ -1,0 +1,71 @@
+"""`python -m experiments.denoising STUDY`, from the root of the checkout."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from worldlemma._errors import InputError
+from worldlemma._storage import write_json
+
+Case = Callable[[int], dict[str, float]]
+"""Measures one seed."""
+
+_RESULTS = Path(__file__).parent / "results"
+
+
+def _cases(study: str) -> dict[str, Case]:
+    from experiments.denoising import finite, mixtures, sequences
+
+    laws = {name: partial(mixtures.measure, build()) for name, build in mixtures.MIXTURES.items()}
+    two_modes = partial(laws["two modes, 2-D"], draws=4000)
+    studies: dict[str, dict[str, Case]] = {
+        "mixtures": {**laws},
+        "scores": {
+            "mixture, two-term loss": partial(two_modes, loss="two-term", updates=500),
+            "MLP, two-term loss": partial(two_modes, score="mlp"),
+            "MLP, as printed": partial(two_modes, score="mlp", variant="paper"),
+        },
+        "linear": {name: partial(sequences.measure_linear, name) for name in sequences.SYSTEMS},
+        "noise": {name: partial(sequences.measure_noise, name) for name in sequences.SYSTEMS},
+        "pendulum": {"noise 0.5": sequences.measure_pendulum},
+        "finite": {"six states and a distractor": finite.measure},
+    }
+    return studies[study]
+
+
+def main(
+    study: Annotated[
+        Literal["mixtures", "scores", "linear", "noise", "pendulum", "finite"], typer.Argument()
+    ],
+    seeds: Annotated[int, typer.Option(min=1, help="Seeds 0, 1, ... for each case.")] = 1,
+    out: Annotated[Path, typer.Option(help="The folder for STUDY.json.")] = _RESULTS,
+    skip_properties: Annotated[
+        bool, typer.Option("--skip-properties", help="Start without a pass. This is recorded.")
+    ] = False,
+) -> None:
+    """Measure the denoiser or the filter against the best possible, on the CPU."""
+    from worldlemma.gate import require_properties
+
+    try:
+        gate = require_properties("cpu", override=skip_properties)
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from error
+    rows = []
+    for name, case in _cases(study).items():
+        for seed in range(seeds):
+            start = time.process_time()
+            figures = {**case(seed), "cpu_seconds": time.process_time() - start}
+            rounded = {key: float(f"{value:.4g}") for key, value in figures.items()}
+            rows.append({"case": name, "seed": seed, **rounded})
+            print(*(f"{key}={value}" for key, value in rows[-1].items()), sep="  ", flush=True)
+    write_json(out / f"{study}.json", {"format": 1, "study": study, "gate": gate, "rows": rows})
+
+
+if __name__ == "__main__":
+    typer.run(main)
