@@ -3,7 +3,7 @@
     python -m experiments.pendulum --out runs/pendulum
 
 The target is a mean of at least -250 after 16,000 steps, over five seeds. Settings were tuned on
-seeds from 100 up. The exit status is 1 if the target is missed.
+seeds 0 and 100. The exit status is 1 if the target is missed.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from worldlemma.cli._terminal import Device, progress_bar
 from worldlemma.gate import require_properties
 
 TASK, NOISE, STEPS, TARGET = "Pendulum-P", 0.1, 16_000, -250.0
-SEEDS = (0, 1, 2, 3, 4)
+SEEDS = (1, 2, 3, 4, 5)
 
 
 def measure(

@@ -21,6 +21,7 @@ from worldlemma.agents.settings import TrainConfig
 from worldlemma.csr.health import Health, assess
 
 _FRONT_END = "front_end."
+_LEAST_SHARE, _LEAST_SCALE = 0.05, 1e-4
 
 
 class Agent:
@@ -36,6 +37,8 @@ class Agent:
             if config.method == "dbc"
             else SAC(*sizes, config.sac, self.generator, device)
         )
+        self._centre = np.zeros(sizes[0], np.float32)
+        self._scale = np.ones(sizes[0], np.float32)
         self.reset(1)
 
     def reset(self, count: int) -> None:
@@ -58,7 +61,7 @@ class Agent:
 
     def choose(self, features: Array, *, explore: bool) -> Array:
         """Actions (B, A) in [-1, 1] for the front end's features (B, F)."""
-        inputs = torch.from_numpy(features).to(self._device)
+        inputs = torch.from_numpy(self.standardised(features)).to(self._device)
         actions = self.learner.act(inputs, explore=explore).cpu().numpy()
         if not np.isfinite(actions).all():
             raise InputError(
@@ -66,6 +69,25 @@ class Agent:
                 "Start again with a lower learning rate."
             )
         return actions
+
+    def choose_units(self, features: Array) -> None:
+        """Standardise from now on by the mean and spread of these features (N, F).
+
+        A memory's units vary little, and velocities lie in their smallest directions, which SAC
+        is slow to find. A feature that hardly varies is not blown up to the size of the others.
+        """
+        spread = features.std(axis=0)
+        self._centre[:] = features.mean(axis=0, dtype=np.float64)
+        self._scale[:] = np.maximum(spread, max(_LEAST_SHARE * spread.mean(), _LEAST_SCALE))
+
+    def standardised(self, features: Array) -> Array:
+        """The front end's features (B, F) as the learner sees them."""
+        return (features - self._centre) / self._scale
+
+    def represent(self, features: Tensor) -> Tensor:
+        """The learner's representation of the front end's features (B, F), differentiably."""
+        centre, scale = (features.new_tensor(unit) for unit in (self._centre, self._scale))
+        return self.learner.represent((features - centre) / scale)
 
     def health(self, episodes: Sequence[Trajectory]) -> Health | None:
         """The spread and rank of the learned state, for the methods that learn one."""
@@ -76,7 +98,7 @@ class Agent:
             return None
         features = np.concatenate([each.features for each in self.front_end.encode(episodes)])
         with torch.no_grad():
-            latents = self.learner.represent(torch.from_numpy(features).to(self._device))
+            latents = self.represent(torch.from_numpy(features).to(self._device))
         seen = np.concatenate([episode.observations for episode in episodes])
         health = assess(seen, latents.cpu().numpy(), None)
         reason = (
@@ -90,14 +112,18 @@ class Agent:
     def tensors(self) -> dict[str, Tensor]:
         """A checkpoint: all that acting needs."""
         front_end = {_FRONT_END + key: value for key, value in self.front_end.tensors().items()}
-        return self.learner.policy_tensors() | front_end
+        return self._own_tensors() | front_end
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         """Take on a checkpoint."""
-        for name, ours in self.learner.policy_tensors().items():
+        for name, ours in self._own_tensors().items():
             ours.copy_(tensors[name].view_as(ours))
         names = [name for name in tensors if name.startswith(_FRONT_END)]
         self.front_end.load({name.removeprefix(_FRONT_END): tensors[name] for name in names})
+
+    def _own_tensors(self) -> dict[str, Tensor]:
+        units = {"centre": torch.from_numpy(self._centre), "scale": torch.from_numpy(self._scale)}
+        return self.learner.policy_tensors() | units
 
 
 def _front_end(config: TrainConfig, spaces: Spaces, device: torch.device) -> FrontEnd:

@@ -68,7 +68,7 @@ class _LearnerEncoder:
 
     def encode(self, inputs: Tensor) -> Tensor:
         """The representation of observations (B, D), each taken as an episode's first."""
-        return self._agent.learner.represent(self._agent.front_end.first_features(inputs))
+        return self._agent.represent(self._agent.front_end.first_features(inputs))
 
 
 class _FilterModel(nn.Module):

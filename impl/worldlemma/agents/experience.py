@@ -97,7 +97,7 @@ class Transitions:
         device: torch.device,
     ) -> None:
         self._device = device
-        self._features = np.concatenate([each.features for each in encoded], dtype=np.float32)
+        self.features = np.concatenate([each.features for each in encoded], dtype=np.float32)
         self._rewards = np.concatenate([each.rewards for each in encoded], dtype=np.float32)
         self._actions = np.concatenate([episode.actions for episode in episodes])
         lengths = [episode.steps for episode in episodes]
@@ -113,10 +113,10 @@ class Transitions:
         steps = random.integers(*self._window, size=size)
         rows = self._rows[steps]
         columns = (
-            self._features[rows],
+            self.features[rows],
             self._actions[steps],
             self._rewards[steps],
-            self._features[rows + 1],
+            self.features[rows + 1],
             self._continues[steps],
         )
         return Batch(*(torch.from_numpy(column).to(self._device) for column in columns))

@@ -97,6 +97,9 @@ class OnlineLearning:
         encoded = self.agent.front_end.encode(episodes)
         limit = self._config.sac.replay_size
         self.transitions = Transitions(episodes, encoded, limit, self._device)
+        if self._config.standardise:
+            self.agent.choose_units(self.transitions.features)
+            self.transitions.features = self.agent.standardised(self.transitions.features)
         self._features, self._memory = encoded[-1].features[-1:].copy(), encoded[-1].memory
 
     def state_dict(self) -> dict[str, Any]:

@@ -147,6 +147,8 @@ class TrainConfig:
     """Steps of random actions before anything learns."""
     frames: int = 8
     """Observations that the method "stack" sees, with the actions between them."""
+    standardise: bool = True
+    """Whether SAC sees each feature with the replay's mean taken off, in units of its spread."""
     refresh_every: int = 200
     refresh_growth: float = 0.02
     """A front end learns, and the replay is rebuilt from the raw episodes, after `refresh_every`
@@ -223,6 +225,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "steps": 600_000,
         "noise": 2.0,
+        "standardise": False,
         "warmup": 5000,
         "evaluate_every": 10_000,
         "sac": SACSettings(

@@ -84,14 +84,14 @@ class _Run:
     def __init__(self, config: TrainConfig, learning: OnlineLearning, folder: RunFolder) -> None:
         self._config, self._learning, self._folder = config, learning, folder
         self._evaluations: list[Evaluation] = []
-        self._cpu_seconds = 0.0
+        self._cpu_seconds, self._stored_episodes = 0.0, 0
         if folder.state is not None:
             self._evaluations = [Evaluation(**stored) for stored in folder.state["evaluations"]]
             self._cpu_seconds = folder.state["cpu_seconds"]
         if folder.state is not None and folder.step < config.steps:
             finished = [episode for rows in folder.replay() for episode in from_rows(rows)]
+            self._stored_episodes = len(finished)
             learning.load_state_dict(folder.state["learning"], finished)
-        self._stored_episodes = len(learning.world.finished)
         self._saved_at, self._cpu_at_save = time.monotonic(), time.process_time()
 
     def finish(self, progress: Progress) -> TrainResult:
