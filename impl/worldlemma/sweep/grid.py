@@ -207,9 +207,10 @@ def _text(value: Any) -> str:
 
 def _matches(key: str, pattern: str, folder: Path) -> list[str]:
     """The run folders or frame files that `pattern` names, relative to the TOML file."""
-    wanted = Path(pattern).expanduser()
-    found = [wanted] if (folder / wanted).exists() else glob.glob(str(wanted), root_dir=folder)  # noqa: PTH207
-    paths = [(folder / path).resolve() for path in sorted(found)]
+    wanted = str(Path(pattern).expanduser())
+    found = glob.glob(wanted, root_dir=folder)  # noqa: PTH207 (Path.glob refuses absolute patterns)
+    found = [wanted] if (folder / wanted).exists() else sorted(found)
+    paths = [(folder / path).resolve() for path in found]
     paths = [path for path in paths if path.is_dir() == (key == "run")]
     if not paths:
         thing = "folder" if key == "run" else "file"

@@ -4,35 +4,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter
 
 from worldlemma._errors import InputError
 from worldlemma.report import style
-from worldlemma.report.wording import tick_text
 from worldlemma.sweep.estimates import estimate
 from worldlemma.sweep.results import Results
 from worldlemma.sweep.tables import FLOORS, panel_title
 
 _PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_ROW = 3.9, 2.9, 0.19
+_Dash = Literal["solid", "dashed", "dotted"]
 
 
 class Stroke(NamedTuple):
     """A colour and a line style, in words that matplotlib and CSS share."""
 
     colour: str
-    dash: Any
+    dash: _Dash
 
 
 def strokes(results: Results) -> dict[str, Stroke]:
     """One stroke for each label and floor, the same in every panel."""
     labels = dict.fromkeys(s["label"] for panel in results["training"] for s in panel["series"])
-    dashes, colours = ("solid", "dashed", "dotted"), style.COLOURS[:-1]  # grey is for floors
+    dashes, colours = get_args(_Dash), style.COLOURS[:-1]  # grey is for floors
     chosen = {
         label: Stroke(colours[index % len(colours)], dashes[index // len(colours) % len(dashes)])
         for index, label in enumerate(labels)
@@ -76,12 +75,11 @@ def draw_panel(axes: Axes, panel: Mapping[str, Any], chosen: Mapping[str, Stroke
         if curve["interval"] is not None:
             band = np.array(curve["interval"])
             axes.fill_between(steps, band[0], band[1], color=colour, alpha=0.12, linewidth=0)
-        last = {"marker": "o", "markersize": 3.5, "markevery": [-1]}
-        axes.plot(steps, curve["value"], color=colour, linestyle=dash, linewidth=1.6, **last)
+        (line,) = axes.plot(steps, curve["value"], color=colour, linestyle=dash, linewidth=1.6)
+        line.set(marker="o", markersize=3.5, markevery=[-1])
     for key, floor in (panel["floors"] or {}).items():
         colour, dash = chosen[FLOORS[key]]
         axes.axhline(floor["value"], color=colour, linestyle=dash, linewidth=1)
     axes.set_xlim(0, 1.03 * max(series["settings"]["steps"] for series in panel["series"]))
     style.format_steps(axes)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
     axes.set_ylabel("Clean return")

@@ -40,7 +40,8 @@ def panel_title(panel: Mapping[str, Any]) -> str:
 
 def training_table(panel: Mapping[str, Any]) -> Table:
     """One row for each series of the panel, in order, and then one for each floor."""
-    floors, rows = panel["floors"], []
+    floors = panel["floors"]
+    rows: list[tuple[str, ...]] = []
     for series in panel["series"]:
         notes = [_standing(series["final"], floors)]
         if collapsed := sum(run["collapse"] is not None for run in series["runs"]):
