@@ -40,7 +40,10 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def audit(folder, command):
+def audit(folder, command, monkeypatch):
+    """Audit that folder. Drawing the page is most of the time, and is tested on its own."""
+    monkeypatch.setattr("worldlemma.report.page.render_page", lambda _runs: "")
+
     def run(*options, out="out", frames="frames.npy"):
         model = ("--model", "mine.py:load", "--frames", frames)
         result = command("audit", "my rün", "--out", out, *model, *options)
@@ -177,7 +180,8 @@ def test_fail_on_stops_a_pipeline_after_writing_the_report(audit):
     torch.save(weight, "my rün/model_10000.pt")
     result = audit("--fail-on", "stretch,dead_units")
     assert result.status == 1
-    assert [(f["step"], f["kind"]) for f in result.json["findings"]] == [(10_000, "dead_units")]
+    assert (10_000, "dead_units") in [(f["step"], f["kind"]) for f in result.json["findings"]]
+    assert "dead" in result.out.lower()
     assert audit("--fail-on", "stretch").status == 0
 
 

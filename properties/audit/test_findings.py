@@ -1,9 +1,12 @@
-"""Findings: the rules on made-up histories, and planted faults in real checkpoints."""
+"""Findings: the rules, on made-up histories."""
 
 import pytest
+import torch
 
 from worldlemma.audit.findings import diagnose, verdict
+from worldlemma.audit.layers import inspect_layers
 
+LAYER = {"name": "conv", "dead": 0.0, "copied": 0.0, "rank": 30.0, "full_rank": 32}
 HEALTHY = {
     "units": 256,
     "spread": 5.0,
@@ -14,6 +17,7 @@ HEALTHY = {
     "duplicated": 0.0,
     "tc_score": 0.5,
     "aliasing": 0.8,
+    "layers": [LAYER],
 }
 
 
@@ -36,6 +40,9 @@ def found(*changes, **options):
         ({"duplicated": 0.25}, "entanglement"),
         ({"tc_score": 1.2}, "entanglement"),
         ({"aliasing": 1.6}, "symmetry"),
+        ({"layers": [LAYER | {"rank": 8.0}]}, "collapse"),
+        ({"layers": [LAYER | {"dead": 0.25}]}, "dead_units"),
+        ({"layers": [LAYER | {"copied": 0.25}]}, "entanglement"),
     ],
 )
 def test_two_checkpoints_show_what_one_cannot(change, kind):
@@ -52,6 +59,7 @@ def test_two_checkpoints_show_what_one_cannot(change, kind):
         ({"dormant": 0.6}, "dead_units"),
         ({"duplicated": 0.9}, "entanglement"),
         ({"aliasing": 3.0}, "symmetry"),
+        ({"layers": [LAYER | {"rank": 2.0}]}, "collapse"),
     ],
 )
 def test_a_gross_fault_needs_no_history(change, kind):
@@ -86,3 +94,12 @@ def test_unmeasured_figures_are_no_evidence():
 
 def test_probabilities_are_judged_on_history_alone():
     assert found({"dormant": 0.6}, {"dormant": 0.9}, nulls=False) == [(1, "dead_units")]
+
+
+def test_layers_are_described_without_their_zero_and_copied_filters():
+    network = torch.nn.ModuleDict({"used": torch.nn.Linear(6, 8), "idle": torch.nn.Linear(6, 8)})
+    network["used"].weight.data = torch.eye(6)[[0, 1, 2, 3, 3, 0, 0, 0]]
+    network["used"].weight.data[5:] = 0
+    assert inspect_layers(lambda: network["used"](torch.ones(6)), network) == [
+        {"name": "used", "dead": 3 / 8, "copied": 2 / 8, "rank": pytest.approx(4), "full_rank": 4}
+    ]

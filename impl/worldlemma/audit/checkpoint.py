@@ -10,11 +10,12 @@ from torch import Tensor
 
 from worldlemma._errors import InputError
 from worldlemma._progress import Progress, silent
-from worldlemma.audit.borrow import borrowed
+from worldlemma.audit.borrow import borrowed, owner
 from worldlemma.audit.encoder import ProtocolName, as_columns, as_function, measure
 from worldlemma.audit.estimate import Figures, unmeasured
 from worldlemma.audit.frames import FrameSet
 from worldlemma.audit.inputs import Inputs, as_tensor
+from worldlemma.audit.layers import inspect_layers
 from worldlemma.audit.picture import lee_picture
 from worldlemma.audit.prediction import ERRORS, filter_clips
 from worldlemma.audit.subject import RowEncoder, Subject
@@ -41,14 +42,15 @@ class Bench:
         self._inputs = Inputs(as_tensor(frames.observations))
 
     def measure(self, model: object, progress: Progress = silent) -> dict[str, Any]:
-        """The model's row of audit.json, with its `units`, `notes` and `lee_picture`."""
-        method = self.method
+        """The model's row of audit.json, with its `units`, `layers`, `notes` and `lee_picture`."""
+        method, pair = self.method, torch.arange(2)
         with borrowed(model, self.device, torch.float32):
             errors, encoder = self._prepare(model)
             subject = Subject(encoder, self._inputs, self.device, torch.float32, progress)
             figures, notes = measure(subject, method.protocol, method.seed, region=method.region)
             return as_columns(figures | errors) | {
                 "units": subject.latents.shape[1],
+                "layers": inspect_layers(lambda: subject(subject.take(pair), pair), owner(model)),
                 "notes": notes,
                 "lee_picture": lee_picture(subject),
             }

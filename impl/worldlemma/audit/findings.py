@@ -20,7 +20,8 @@ Row = Mapping[str, Any]
 # Against the run's history.
 SPREAD_FALL = 5.0
 RANK_FALL = 3.0
-CONDITION_RISE, CONDITION_FLOOR = 15.0, 1e3
+LAYER_RANK_FALL = 2.5
+CONDITION_RISE, CONDITION_FLOOR = 10.0, 1e3
 SIGMA_RISE = 6.0
 DORMANT_RISE = 0.15
 DUPLICATED_RISE = 0.15
@@ -29,6 +30,7 @@ ALIASING_RISE = 1.6
 # Against nulls.
 CONDITION_NULL = 3e4
 RANK_NULL = 2.0
+LAYER_RANK_NULL = 0.1
 DORMANT_NULL = 0.4
 DUPLICATED_NULL = 0.5
 ALIASING_NULL = 2.2
@@ -57,6 +59,19 @@ class _Case:
         value = self.row[name]
         return self.nulls and value is not None and bool(value >= null)
 
+    def layers(self) -> Iterator[tuple[str, _Case]]:
+        """Each layer as a case of its own, with `rank_share` among its figures."""
+
+        def by_name(row: Row) -> dict[str, Row]:
+            return {
+                layer["name"]: layer | {"step": row["step"], "rank_share": _rank_share(layer)}
+                for layer in row["layers"]
+            }
+
+        earlier = [by_name(row) for row in self.history]
+        for name, layer in by_name(self.row).items():
+            yield name, _Case(layer, [row[name] for row in earlier if name in row], nulls=True)
+
     def since(self, name: str, pick: Callable[..., Row] | None = None) -> _Change:
         """The change from the last healthy checkpoint, or from the one that `pick` selects."""
         earlier = [row for row in self.history if row[name] is not None]
@@ -84,8 +99,14 @@ class _Change:
         return f"from {self.then:{spec}} at step {self.step:,} to {self.now:{spec}}"
 
 
+def _rank_share(layer: Row) -> float | None:
+    """How much of the rank beyond the first a layer has. None for one too small to tell."""
+    return (layer["rank"] - 1) / (layer["full_rank"] - 1) if layer["full_rank"] >= 4 else None
+
+
 def _collapse(case: _Case) -> Iterator[str]:
     row = case.row
+    wide = row["units"] >= 32  # a narrow latent may drop directions by design
     if row["spread"] == 0:
         yield "Every frame has the same latent."
         return
@@ -94,30 +115,41 @@ def _collapse(case: _Case) -> Iterator[str]:
     condition = case.since("condition")
     if condition.rose(CONDITION_RISE) and condition.now >= CONDITION_FLOOR:
         yield f"The condition number on the frames' principal directions rose {condition:.3g}."
-    elif case.exceeds("condition", CONDITION_NULL):
+    elif wide and case.exceeds("condition", CONDITION_NULL):
         yield f"The condition number on the frames' principal directions is {row['condition']:.3g}."
     # Early learning also lowers the rank, but by magnifying a few directions.
     rank = case.since("effective_rank")
     if rank.fell(RANK_FALL) and not case.since("spread").rose(2):
         yield f"The effective rank fell {rank:.3g}."
-    elif case.nulls and row["units"] >= 16 and row["effective_rank"] < RANK_NULL:
+    elif wide and case.nulls and row["effective_rank"] < RANK_NULL:
         yield f"The {row['units']:,} units span {row['effective_rank']:.2g} effective directions."
+    for name, layer in case.layers():
+        share = layer.row["rank_share"]
+        low = share is not None and share <= LAYER_RANK_NULL
+        if low or layer.since("rank_share", max).fell(LAYER_RANK_FALL):
+            rank, full = layer.row["rank"], layer.row["full_rank"]
+            yield f"The weights of {name} have an effective rank of {rank:.3g} out of {full}."
 
 
-def _share(case: _Case, name: str, rise: float, null: float, what: str) -> Iterator[str]:
+def _share(case: _Case, name: str, what: str, rise: float, null: float) -> Iterator[str]:
     change = case.since(name, min)
     if change.now - change.then >= rise:
-        yield f"The share of units that {what} rose {change:.0%}."
+        yield f"The share of {what} rose {change:.0%}."
     elif case.exceeds(name, null):
-        yield f"{case.row[name]:.0%} of the units {what}."
+        yield f"The share of {what} is {case.row[name]:.0%}."
 
 
 def _dead_units(case: _Case) -> Iterator[str]:
-    yield from _share(case, "dormant", DORMANT_RISE, DORMANT_NULL, "barely vary")
+    yield from _share(case, "dormant", "units that barely vary", DORMANT_RISE, DORMANT_NULL)
+    for name, layer in case.layers():
+        yield from _share(layer, "dead", f"zero filters in {name}", DORMANT_RISE, DORMANT_NULL)
 
 
 def _entanglement(case: _Case) -> Iterator[str]:
-    yield from _share(case, "duplicated", DUPLICATED_RISE, DUPLICATED_NULL, "have a copy")
+    limits = DUPLICATED_RISE, DUPLICATED_NULL
+    yield from _share(case, "duplicated", "units that have a copy", *limits)
+    for name, layer in case.layers():
+        yield from _share(layer, "copied", f"copied filters in {name}", *limits)
     score = case.since("tc_score")
     if score.now - score.then >= SCORE_RISE:
         yield f"The dependence score rose {score:.2f}."

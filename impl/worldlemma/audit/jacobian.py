@@ -125,7 +125,9 @@ def measure_jacobian(
     spectral, frobenius = (norm.double().cpu().numpy() for norm in norms)
     ranks = (frobenius[spectral > 0] / spectral[spectral > 0]) ** 2
     figures["sigma_max"] = estimate.mean(spectral)
-    figures["stable_rank"] = estimate.mean(ranks) if len(ranks) else Unmeasured(_ZERO)
+    figures["stable_rank"] = (
+        estimate.mean(ranks).clipped(1, size) if len(ranks) else Unmeasured(_ZERO)
+    )
     shared = min(len(frobenius), len(mean_squares))
     if size * mean_squares[:shared].sum() > 4 * np.square(frobenius[:shared]).sum():
         notes.append(_NOISY_PROBES)

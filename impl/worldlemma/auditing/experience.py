@@ -39,8 +39,16 @@ def choose_frames(
 
 def world_region(run: Run, frames: FrameSet) -> tuple[int, int] | None:
     """The part of a frame that shows the world, where it is known not to be all of it."""
-    is_crafter = "crafter" in (run.task or "").lower()
-    return _CRAFTER_WORLD if is_crafter and frames.observations.shape[1:3] == (64, 64) else None
+    images = frames.observations
+    if images.shape[1:] != (64, 64, 3):
+        return None
+    if run.task is not None:
+        is_crafter = "crafter" in run.task.lower()
+    else:  # Crafter's tiles fill 63 × 63 pixels, and leave one black row and column
+        is_crafter = images[:, :49, 62].any() and not (
+            images[:, 63].any() or images[:, :, 63].any()
+        )
+    return _CRAFTER_WORLD if is_crafter else None
 
 
 def _draw(run: Run, options: Options) -> FrameSet:

@@ -122,10 +122,10 @@ def audit_runs(
             report = _within(progress, label, finished, total, options.protocol)
             try:
                 rows.append(_row(run, checkpoint, bench, store, report))
+                progress(label, finished + 1, total)
             except _UnmeasurableError as error:
                 unreadable.append((checkpoint.path, str(error)))
             finished += 1
-            progress(label, finished, total)
         if not rows:
             raise InputError(_nothing_measured(run, unreadable))
 
