@@ -115,7 +115,7 @@ class Gaussian:
     def log_density(self, x: Array) -> Array:
         """log p at points of shape (N, D)."""
         exponent = ((x - self.mean) * self.score(x)).sum(axis=1)
-        return np.asarray(exponent - np.linalg.slogdet(2 * np.pi * self.covariance)[1]) / 2
+        return np.asarray((exponent - np.linalg.slogdet(2 * np.pi * self.covariance)[1]) / 2)
 
     def posterior_mean(self, noisy: Array, noise_std: float) -> Array:
         """E[X | X + noise_std · Z = noisy], by conditioning the joint Gaussian."""

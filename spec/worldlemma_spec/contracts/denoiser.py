@@ -3,7 +3,7 @@
 It is given N readings x + noise_std · z, shape (N, D), and no clean sample, and returns its
 estimate of each x. Its mean squared error must be within 15% of the posterior mean's, which
 knows the clean law and is the least possible. The margin is for learning that law from 4000
-readings: a fitted mixture of Gaussians uses about a tenth of it.
+readings: a fitted mixture of Gaussians uses up to a tenth of it.
 
 There are only a few fixed cases, because each call may train a network.
 """
