@@ -36,7 +36,8 @@ def gronwall_bound(rate: float, length: float, residual: float) -> float:
     This is Lemma A.4. It needs the largest residual along the path; the paper's mean will not
     do. `rate` is the latent field's Lipschitz constant or, sharper, its `log_norm`.
     """
-    return residual * (float(np.expm1(rate * length)) / rate if rate * length else length)
+    growth = rate * length
+    return residual * length * (float(np.expm1(growth)) / growth if growth else 1.0)
 
 
 def log_norm(generator: ArrayLike) -> float:

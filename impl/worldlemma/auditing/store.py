@@ -38,7 +38,8 @@ def file_digest(path: Path) -> str:
 def code_digest() -> str:
     """Identifies the code that measures, so that figures from two versions are never mixed."""
     folders = [Path(package.__path__[0]) for package in (audit, dreamer)]
-    return digest([file_digest(file) for folder in folders for file in sorted(folder.glob("*.py"))])
+    files = [file for folder in folders for file in sorted(folder.glob("*.py"))]
+    return digest([file_digest(file) for file in files if file.stem not in ("findings", "returns")])
 
 
 class MeasurementStore:

@@ -6,7 +6,6 @@ that function, so `--help` answers at once.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,16 +14,11 @@ from typing import Annotated
 import typer
 
 from worldlemma import __version__
-from worldlemma._errors import InputError
+from worldlemma.cli._terminal import new_app, run_app
 
 _COMMANDS = ("demo", "audit", "calibrate", "watch", "claims", "denoise", "train", "sweep")
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+app = new_app()
 for _name in _COMMANDS:
     if find_spec(f"{__name__}.{_name}"):
         app.command()(getattr(import_module(f"{__name__}.{_name}"), _name))
@@ -46,9 +40,5 @@ def _worldlemma(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run the command. Exit status: 0 done, 2 bad input, 1 anything else."""
-    try:
-        app(arguments, prog_name="worldlemma")
-    except InputError as error:
-        print(f"worldlemma: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
+    """Run the command."""
+    run_app(app, "worldlemma", arguments)
