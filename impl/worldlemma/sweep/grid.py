@@ -18,7 +18,8 @@ from worldlemma._errors import InputError
 from worldlemma._storage import strict_json
 from worldlemma.agents import TrainConfig
 from worldlemma.envs.tasks import body_of, make_env
-from worldlemma.sweep.kinds import KINDS, flatten_config
+from worldlemma.sweep.kinds import KINDS
+from worldlemma.training.folder import flatten_config
 
 FORMAT = 1
 _BLOCKS = ("train", "denoise", "audit")

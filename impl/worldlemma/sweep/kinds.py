@@ -15,9 +15,6 @@ from worldlemma._progress import Progress
 from worldlemma.audit.calibration import parse_window
 from worldlemma.sweep.denoising import DenoiseSettings, measure_denoising
 from worldlemma.training import apply_overrides
-from worldlemma.training.folder import flatten_config
-
-__all__ = ["KINDS", "flatten_config"]
 
 
 @dataclass(frozen=True, kw_only=True)

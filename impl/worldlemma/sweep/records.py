@@ -17,7 +17,8 @@ from typing import Any, Literal
 from worldlemma._errors import InputError
 from worldlemma._storage import read_json, write_json
 from worldlemma.sweep.grid import Job
-from worldlemma.sweep.kinds import KINDS, flatten_config
+from worldlemma.sweep.kinds import KINDS
+from worldlemma.training.folder import flatten_config
 
 FORMAT = 1
 State = Literal["new", "started", "failed", "finished"]

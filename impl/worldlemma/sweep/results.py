@@ -13,9 +13,9 @@ from worldlemma._storage import read_json
 from worldlemma.agents import TrainConfig
 from worldlemma.sweep.estimates import estimate
 from worldlemma.sweep.grid import Sweep, floors_task
-from worldlemma.sweep.kinds import flatten_config
 from worldlemma.sweep.records import Record, current_record
 from worldlemma.training import config_from_json
+from worldlemma.training.folder import flatten_config
 
 FORMAT = 1
 RESULTS = "results.json"
