@@ -63,14 +63,19 @@ def for_all(
         effort: Scales the number of cases that the active Hypothesis profile asks for.
         strategies: One for each generated argument. Other arguments are left to pytest.
     """
-    from hypothesis import given, settings
+    from hypothesis import Phase, given, settings
     from hypothesis.strategies import fixed_dictionaries
 
     def decorate(judge: Judge) -> Callable[..., None]:
         def test(**fixtures: Any) -> None:
             tally = Tally()
 
-            @settings(max_examples=max(2, round(effort * settings().max_examples)), database=None)
+            # The outcome says what failed. Hypothesis's explanation would take a minute more.
+            @settings(
+                max_examples=max(2, round(effort * settings().max_examples)),
+                phases=[phase for phase in settings().phases if phase is not Phase.explain],
+                database=None,
+            )
             @given(fixed_dictionaries(strategies))
             def one_case(case: dict[str, Any]) -> None:
                 if (violation := tally.record(judge(**fixtures, **case))) is not None:

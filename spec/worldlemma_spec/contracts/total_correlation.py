@@ -8,7 +8,6 @@ and one that is wrong by 1% stands out.
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from worldlemma_spec.audit.dependence import gaussian_formula, pair
 from worldlemma_spec.contract import Contract
@@ -51,7 +50,7 @@ def any_units(estimator: Subject, sample: GaussianSample) -> Outcome:
 
 
 @contract.clause(
-    pinned=[{"sample": GaussianSample(block_diag(*[pair(0.8)] * 16), 20_000)}],
+    pinned=[{"sample": GaussianSample(np.kron(np.eye(16), pair(0.8)).astype(float), 20_000)}],
 )
 def many_units(estimator: Subject, sample: GaussianSample) -> Outcome:
     """Sixteen independent pairs have sixteen times the TC of one."""
