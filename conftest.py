@@ -5,7 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 # Workers share the cores, and torch's threads would only fight over them.
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -16,6 +16,7 @@ settings.register_profile(
     max_examples=40,
     derandomize=True,
     deadline=None,
+    phases=[phase for phase in Phase if phase is not Phase.explain],  # slower than shrinking
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.register_profile(

@@ -22,11 +22,12 @@ HEALTHY = {
 
 
 def run_of(*changes):
-    return [HEALTHY | change | {"step": step} for step, change in enumerate(changes)]
+    return [HEALTHY | change | {"step": step} for step, change in enumerate(changes, start=1)]
 
 
 def found(*changes, **options):
-    return [(f.step, f.kind) for f in diagnose(run_of(*changes), **options)]
+    """The position and the kind of each finding."""
+    return [(f.step - 1, f.kind) for f in diagnose(run_of(*changes), **options)]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_a_lasting_fault_is_found_each_time_and_recovery_is_no_fault():
     muted = {"spread": 0.05, "sigma_max": 0.01}
     rows = run_of({}, muted, muted, {})
     assert found({}, muted, muted, {}) == [(1, "collapse"), (2, "collapse")]
-    assert "from 5 at step 0 to 0.05" in diagnose(rows)[1].evidence[0]
+    assert "from 5 at step 1 to 0.05" in diagnose(rows)[1].evidence[0]
     assert "2 of 4 checkpoints, but not the last" in verdict(rows, diagnose(rows))
 
 

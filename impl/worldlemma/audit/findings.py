@@ -26,12 +26,12 @@ SIGMA_RISE = 6.0
 DORMANT_RISE = 0.15
 DUPLICATED_RISE = 0.15
 SCORE_RISE = 0.5
-ALIASING_RISE = 1.6
+ALIASING_RISE, ALIASING_FLOOR = 1.6, 0.7
 # Against nulls.
 CONDITION_NULL = 3e4
 RANK_NULL = 2.0
 LAYER_RANK_NULL = 0.1
-DORMANT_NULL = 0.4
+DORMANT_NULL = 0.45
 DUPLICATED_NULL = 0.5
 ALIASING_NULL = 2.2
 
@@ -151,13 +151,13 @@ def _entanglement(case: _Case) -> Iterator[str]:
     for name, layer in case.layers():
         yield from _share(layer, "copied", f"copied filters in {name}", *limits)
     score = case.since("tc_score")
-    if score.now - score.then >= SCORE_RISE:
+    if score.step and score.now - score.then >= SCORE_RISE:  # all training raises it from step 0
         yield f"The dependence score rose {score:.2f}."
 
 
 def _symmetry(case: _Case) -> Iterator[str]:
     scale = "where unrelated neighbours would give 1.7"
-    if (aliasing := case.since("aliasing")).rose(ALIASING_RISE) and aliasing.now >= 1:
+    if (aliasing := case.since("aliasing")).rose(ALIASING_RISE) and aliasing.now >= ALIASING_FLOOR:
         yield f"Aliasing rose {aliasing:.2f}, {scale}."
     elif case.exceeds("aliasing", ALIASING_NULL):
         yield f"Aliasing is {case.row['aliasing']:.2f}, {scale}."

@@ -9,12 +9,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from worldlemma import audit, dreamer
 from worldlemma._errors import InputError
 from worldlemma._storage import read_json, strict_json, write_json
 from worldlemma.audit.catalogue import METRICS
 
 FORMAT = 1
+_MODEL_FILES = ("layers.py", "model.py", "rssm.py", "vision.py")
+_READ_FIGURES = ("findings.py", "returns.py")  # these use the figures and make none
 
 
 def digest(*parts: object) -> str:
@@ -37,9 +38,9 @@ def file_digest(path: Path) -> str:
 @cache
 def code_digest() -> str:
     """Identifies the code that measures, so that figures from two versions are never mixed."""
-    folders = [Path(package.__path__[0]) for package in (audit, dreamer)]
-    files = [file for folder in folders for file in sorted(folder.glob("*.py"))]
-    return digest([file_digest(file) for file in files if file.stem not in ("findings", "returns")])
+    package = Path(__file__).parents[1]
+    files = [*package.glob("audit/*.py"), *(package / "dreamer" / name for name in _MODEL_FILES)]
+    return digest([file_digest(file) for file in sorted(files) if file.name not in _READ_FIGURES])
 
 
 class MeasurementStore:

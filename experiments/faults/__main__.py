@@ -1,0 +1,67 @@
+"""`python -m experiments.faults`, from the root of the checkout."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from experiments.faults import tables
+from experiments.faults.cases import FRAMES, measure_run
+from experiments.faults.scoring import COLUMNS, judge_cases
+from experiments.publishing import filled
+from worldlemma._devices import resolve_device
+from worldlemma._errors import InputError
+from worldlemma._storage import write_file, write_json
+from worldlemma.cli._terminal import Device, SkipProperties, new_app, progress_bar, run_app
+from worldlemma.gate import require_properties
+from worldlemma.runs import open_run
+from worldlemma.tables import write_table
+
+app = new_app("Plant known faults in real checkpoints, and score the audit on them.")
+_FILES = ("cases.csv", "study.json")
+
+
+@app.command()
+def run(
+    fit: Annotated[list[Path], typer.Option(help="A run to fix thresholds on. Repeat it.")],
+    score: Annotated[list[Path], typer.Option(help="A run to score on. Repeat it.")],
+    out: Annotated[Path, typer.Option(help="For the results, and measurements to resume from.")],
+    damaged: Annotated[
+        int, typer.Option(min=1, help="Checkpoints to damage in a scoring run.")
+    ] = 2,
+    device: Device = None,
+    skip_properties: SkipProperties = False,
+) -> None:
+    """Measure every checkpoint as it is and some of them damaged, and print the scores."""
+    if {path.resolve() for path in fit} & {path.resolve() for path in score}:
+        raise InputError("A run is named under both --fit and --score. Keep them apart.")
+    runs = [(role, open_run(path)) for role, ps in (("fit", fit), ("score", score)) for path in ps]
+    gate, cases = require_properties(device, override=skip_properties), []
+    for role, opened in runs:
+        with progress_bar() as progress:
+            count = damaged if role == "score" else 0
+            rows = measure_run(
+                opened, count, out / "measurements", resolve_device(device), progress
+            )
+        cases += judge_cases(opened.path.name, role, rows)
+    cells = [[round(c[k], 4) if isinstance(c[k], float) else c[k] for k in COLUMNS] for c in cases]
+    write_table(out / "cases.csv", COLUMNS, cells)
+    write_json(out / "study.json", {"format": 1, "frames": FRAMES, "gate": gate})
+    print(*tables.blocks(tables.read_cases(out)).values(), sep="\n\n")
+
+
+@app.command()
+def publish(
+    out: Annotated[Path | None, typer.Option(help="A study whose results to adopt.")] = None,
+) -> None:
+    """Regenerate the manual's tables from the committed result files."""
+    if out is not None:
+        for name in _FILES:
+            write_file(tables.COMMITTED / name, (out / name).read_bytes())
+    write_file(tables.PAGE, filled(tables.PAGE, tables.blocks(tables.read_cases(tables.COMMITTED))))
+
+
+if __name__ == "__main__":
+    run_app(app, "python -m experiments.faults")
