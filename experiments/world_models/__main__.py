@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,22 +9,12 @@ from typing import Annotated, Any, Literal
 import typer
 
 from worldlemma._errors import InputError
-from worldlemma.cli._terminal import Device, progress_bar
+from worldlemma.cli._terminal import Device, SkipProperties, new_app, progress_bar, run_app
 
-app = typer.Typer(
-    help="The auditing paper's study, on DreamerV3 runs trained here.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+app = new_app("The auditing paper's study, on DreamerV3 runs trained here.")
 
 Preset = Annotated[Literal["cpu", "paper", "debug"], typer.Option(help="The size of the study.")]
 Out = Annotated[Path, typer.Option(help="The study's folder: runs, audits and results.")]
-SkipProperties = Annotated[
-    bool,
-    typer.Option("--skip-properties", help="Start without a pass of the properties. Recorded."),
-]
 
 
 def _gate_and_train(
@@ -99,14 +88,5 @@ def demo(
     make_demo(source, to)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Run the command. Exit status: 0 done, 2 bad input, 1 anything else."""
-    try:
-        app(arguments, prog_name="python -m experiments.world_models")
-    except InputError as error:
-        print(f"world_models: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
-
-
 if __name__ == "__main__":
-    main()
+    run_app(app, "python -m experiments.world_models")

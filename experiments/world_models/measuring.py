@@ -43,6 +43,7 @@ def measure(
             name: audit_run(
                 open_run(runs / name),
                 out=runs / "audits" / name,
+                frame_count=study.frames,
                 protocol=study.protocol,
                 window=arm.window,
                 device=device,
@@ -54,7 +55,8 @@ def measure(
         arms.append(_describe_arm(arm, audits, runs))
     environments = dict.fromkeys(arm.config.env for arm in study.arms)
     floors = {env: _stored_floor(env, study.floor_episodes, runs) for env in environments}
-    write_results(out, record | {"protocol": study.protocol, "floors": floors, "arms": arms}, rows)
+    how = {"protocol": study.protocol, "frames": study.frames}
+    write_results(out, record | how | {"floors": floors, "arms": arms}, rows)
 
 
 def _describe_arm(arm: Arm, audits: dict[str, Any], runs: Path) -> dict[str, Any]:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
+from experiments.publishing import DOCS, filled
 from experiments.world_models import figures, tables
 from experiments.world_models.results import Results
-from worldlemma._errors import InputError
 from worldlemma._storage import write_file
 from worldlemma.report.style import save_figure
 
-ROOT = Path(__file__).resolve().parents[2]
 COMMITTED = Path(__file__).resolve().parent / "results"
-PAGE = ROOT / "docs" / "world-models.md"
+PAGE = DOCS / "world-models.md"
 PAGE_FIGURES = "images/world-models"
 
 _TABLES = {
@@ -44,13 +42,7 @@ def blocks(results: Results, figure_folder: str) -> dict[str, str]:
 
 def filled_page(results: Results) -> str:
     """The manual's page, with the text between each pair of markers made afresh."""
-    page = PAGE.read_text("utf-8")
-    for name, text in blocks(results, PAGE_FIGURES).items():
-        found = re.search(rf"<!-- generated: {name} -->\n(.*?)<!-- end -->", page, re.DOTALL)
-        if found is None:
-            raise InputError(f"{PAGE} has lost the markers of its block {name!r}. Restore them.")
-        page = f"{page[: found.start(1)]}\n{text}\n\n{page[found.end(1) :]}"
-    return page
+    return filled(PAGE, blocks(results, PAGE_FIGURES))
 
 
 def write_page(results: Results) -> None:

@@ -31,19 +31,21 @@ class Study:
 
     arms: tuple[Arm, ...]
     protocol: Literal["fast", "paper"]
+    frames: int
+    """How many frames of its own replay each run is audited on."""
     floor_episodes: int
     """Episodes of a random policy in each environment."""
 
 
-def _first_half(name: str, config: DreamerConfig, seeds: int) -> Arm:
-    """Like the paper, calibrate from the first trained checkpoint on."""
-    return Arm(name, config, seeds, (config.checkpoint_every, config.steps // 2))
+def _early_window(name: str, config: DreamerConfig, seeds: int) -> Arm:
+    """Like the paper, calibrate from the first trained checkpoint. The last third is held out."""
+    return Arm(name, config, seeds, (config.checkpoint_every, config.steps * 2 // 3))
 
 
 def _controls(arm: Arm, seeds: int) -> tuple[Arm, ...]:
     """Appendix C.1 has a medium and a high penalty, and does not give their weights."""
     penalties = {
-        "tc-medium": replace(arm.config, tc_weight=0.03),
+        "tc-medium": replace(arm.config, tc_weight=0.001),
         "tc-high": replace(arm.config, tc_weight=1.0),
         "tc-corrected": replace(arm.config, tc_weight=1.0, tc_form="corrected"),
     }
@@ -54,21 +56,24 @@ def _controls(arm: Arm, seeds: int) -> tuple[Arm, ...]:
 
 
 # At the preset's ratio Catch is solved inside the window, which leaves no later gap to predict.
-_CATCH = _first_half("catch", replace(PRESETS["catch"], train_ratio=8.0), seeds=8)
+_CATCH = _early_window("catch", replace(PRESETS["catch"], train_ratio=8.0), seeds=8)
 _PAPER_WINDOW = (50_000, 500_000)
 _PAPER_CRAFTER = Arm("crafter", PRESETS["crafter-paper"], 1, _PAPER_WINDOW)
-_DEBUG = _first_half("catch", replace(PRESETS["debug"], steps=1120, checkpoint_every=140), seeds=2)
+_DEBUG = _early_window(
+    "catch", replace(PRESETS["debug"], steps=1680, checkpoint_every=140, train_ratio=0.1), seeds=2
+)
 
 STUDIES = {
     "cpu": Study(
         arms=(
-            _first_half("crafter", PRESETS["crafter"], seeds=1),
+            _early_window("crafter", PRESETS["crafter"], seeds=1),
             _CATCH,
-            _first_half("pong", PRESETS["pong"], seeds=1),
+            _early_window("pong", PRESETS["pong"], seeds=1),
             *_controls(_CATCH, seeds=3),
         ),
         protocol="fast",
-        floor_episodes=100,
+        frames=1024,
+        floor_episodes=50,
     ),
     "paper": Study(
         arms=(
@@ -77,7 +82,10 @@ STUDIES = {
             *_controls(_PAPER_CRAFTER, seeds=1),
         ),
         protocol="paper",
+        frames=5000,
         floor_episodes=100,
     ),
-    "debug": Study((_DEBUG, _controls(_DEBUG, seeds=1)[1]), protocol="fast", floor_episodes=5),
+    "debug": Study(
+        (_DEBUG, _controls(_DEBUG, seeds=1)[1]), protocol="fast", frames=16, floor_episodes=5
+    ),
 }

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
+from experiments.publishing import markdown_table
 from experiments.world_models.contest import BASELINES, LEVEL, MEASURES, Contest, hold_contests
 from experiments.world_models.prediction import Array, mean_and_margin
 from experiments.world_models.results import TRACKS, ArmResult, Results
@@ -37,7 +37,7 @@ def runs(results: Results) -> str:
                 f"{first['score']:.1f}%, and the random policy's is {arm.floor['score']:.1f}%."
             )
     header = ["Task", "Seeds", "Steps", "World-model weights", "CPU-minutes a run"]
-    table = _table([*header, "Random return", "Final return"], rows)
+    table = markdown_table([*header, "Random return", "Final return"], rows)
     statuses = Counter(
         " and ".join(sorted({gate["status"] for gate in run.training["gates"]})) or "not recorded"
         for arm in results.arms
@@ -89,7 +89,9 @@ def prediction(results: Results) -> str:
     labels = {name: f"*{text.capitalize()}*" for name, text in BASELINES.items()} | MEASURES
     rows = [[label, *(cell(c, name) for c in contests.values())] for name, label in labels.items()]
     key = ", ".join(f"**{name[0]}** {text}" for name, text in BASELINES.items())
-    return f"{_table(['Predictor', *contests], rows)}\n\nBeats at adjusted p ≤ {LEVEL}: {key}."
+    return (
+        f"{markdown_table(['Predictor', *contests], rows)}\n\nBeats at adjusted p ≤ {LEVEL}: {key}."
+    )
 
 
 def bound(results: Results) -> str:
@@ -113,7 +115,7 @@ def bound(results: Results) -> str:
         )
     held_out = ["Held out: covered", "by the constant 1", "by the constant 0", "Mean bound"]
     header = ["Task", "Channels", "β*", "β* = ∞", *held_out, "Permutation p", "for the step"]
-    return _table(header, rows)
+    return markdown_table(header, rows)
 
 
 def correlations(results: Results) -> str:
@@ -125,7 +127,7 @@ def correlations(results: Results) -> str:
         for name, label in labels.items()
     ]
     header = [f"{arm.title}: {kind}" for arm in arms for kind in ("levels", "changes")]
-    return _table(["Measure", *header], rows)
+    return markdown_table(["Measure", *header], rows)
 
 
 def _spearman(arm: ArmResult, name: str, order: int) -> str:
@@ -151,7 +153,7 @@ def ablations(results: Results) -> str:
             widths = _median(c.width.mean for c in found), _median(a.mean_bound for a in without)
             rows.append([*label, METRICS[name].label, _share(a.coverage for a in without), *widths])
     header = ["Left out", "Coverage at the same β*", "Mean bound with it", "without it, refitted"]
-    return _table(["Task", "Channels", *header], rows)
+    return markdown_table(["Task", "Channels", *header], rows)
 
 
 def windows(results: Results) -> str:
@@ -165,7 +167,7 @@ def windows(results: Results) -> str:
             for part in refits
         ]
         rows.append([*label, *cells])
-    return _table(["Task", "Channels", *parts], rows)
+    return markdown_table(["Task", "Channels", *parts], rows)
 
 
 def penalty(results: Results) -> str:
@@ -180,7 +182,7 @@ def penalty(results: Results) -> str:
         ]
         rows.append([penalty_label(arm), finals, *ends])
     header = ["Penalty", "Final return of each seed", *(METRICS[name].label for name in shown)]
-    return _table(header, rows)
+    return markdown_table(header, rows)
 
 
 def penalty_label(arm: ArmResult) -> str:
@@ -201,11 +203,6 @@ def _calibrations(results: Results) -> list[tuple[tuple[str, str], list[Calibrat
 def _final(arm: ArmResult) -> str:
     finals = [run.training["final_return"] for run in arm.runs]
     return _pair(*finals[0]) if len(finals) == 1 else _mean(np.array(finals, float)[:, 0])
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
 def _number(value: float | None, style: str = ".2f") -> str:

@@ -99,9 +99,8 @@ class Agent(nn.Module):
         prior, features = model.rssm.prior(states.deter), states.features
         rewarded = states
         if config.reward_from == "prior":
-            rewarded = State(
-                states.deter, sample_one_hot(prior.detach(), self.generator).flatten(2)
-            )
+            guess = sample_one_hot(prior.detach(), self.generator)
+            rewarded = State(states.deter, guess.flatten(2))
         reward_logits = model.reward_head(rewarded.features)
         survival = model.continue_head(features)[..., 0]
         alive = 1 - clips["is_terminal"].float()
