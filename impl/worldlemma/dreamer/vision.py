@@ -106,9 +106,9 @@ class ConvDecoder(nn.Module):
             cells: Tensor = self.from_state(cat([deter, stoch], -1))
             return cells.view(len(cells), *self.shape.grid, self.shape.channels[0])
         by_block = self.from_deter(deter).unflatten(1, (self.shape.blocks, *self.shape.grid, -1))
-        cells = by_block.movedim(1, 3).flatten(3)  # each block fills its own channels
+        grid: Tensor = by_block.movedim(1, 3).flatten(3)  # each block fills its own channels
         from_stoch: Tensor = self.from_stoch(stoch)
-        return cells + from_stoch.view_as(cells)
+        return grid + from_stoch.view_as(grid)
 
     def forward(self, deter: Tensor, stoch: Tensor) -> Tensor:
         x: Tensor = self.grid_norm(self._grid(deter, stoch))
