@@ -100,7 +100,8 @@ class Agent:
         with torch.no_grad():
             latents = self.represent(torch.from_numpy(features).to(self._device))
         seen = np.concatenate([episode.observations for episode in episodes])
-        health = assess(seen, latents.cpu().numpy(), None)
+        # Layer normalisation starts each unit at size 1, so the spread is taken per unit.
+        health = assess(seen, latents.cpu().numpy() / np.sqrt(latents.shape[1]), None)
         reason = (
             f"DBC's encoder has collapsed: its spread is {health.spread:.2g} and its rank "
             f"{health.rank:.2f}, where the raw observations have rank "

@@ -6,7 +6,13 @@ Reconstruction". An encoder φ is trained by the critics and, on pairs from a pe
     (|φ(o_i) - φ(o_j)|_1 - |r_i - r_j| - γ W_2(P(· | z_i, a_i), P(· | z_j, a_j)))²
 
 where P is a learned Gaussian model of the next latent, and the target carries no gradient. The
-actor does not train φ. The paper's encoder is convolutional; for vectors it is a perceptron.
+actor does not train φ.
+
+Departures:
+
+- The encoder is a perceptron, not convolutional, and the reward model is given the action.
+- The networks work with φ times its length. An L1 distance of one reward, spread over 50 units,
+  would leave each too small for SAC to learn from.
 """
 
 from __future__ import annotations
@@ -16,13 +22,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gaussian_nll_loss, mse_loss, softplus
+from torch.nn.functional import mse_loss, softplus
 
 from worldlemma.agents.perceptrons import autograd_perceptron
 from worldlemma.agents.sac import SAC, Batch
 from worldlemma.agents.settings import DBCSettings, SACSettings
-
-_LEAST_STD = 1e-2
 
 
 def bisimulation_loss(
@@ -55,7 +59,7 @@ class DBC(SAC):
         self.encoder = autograd_perceptron((feature_dim, hidden, latent), generator)
         self.encoder.append(nn.LayerNorm(latent))
         self._dynamics = autograd_perceptron((latent + action_dim, hidden, 2 * latent), generator)
-        self._reward = autograd_perceptron((latent, hidden, 1), generator)
+        self._reward = autograd_perceptron((latent + action_dim, hidden, 1), generator)
         self._target_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
         learned = nn.ModuleList([self.encoder, self._dynamics, self._reward])
         self._model = nn.ModuleList([learned, self._target_encoder]).to(device)
@@ -82,12 +86,17 @@ class DBC(SAC):
         critic_gradient = self.fill_gradients(encoded).clone()
         self.apply_gradients()
 
-        mean, spread = self._dynamics(torch.cat([latents, batch.actions], dim=1)).chunk(2, dim=1)
-        std, discount = softplus(spread) + _LEAST_STD, self.settings.discount
+        situations = torch.cat([latents, batch.actions], dim=1)
+        mean, spread = self._dynamics(situations).chunk(2, dim=1)
+        std, size = softplus(spread), latents.shape[1]
+        # A Gaussian's mean absolute deviation is sqrt(2 / π) of its standard deviation.
+        deviation = (next_latents - mean.detach()).abs() * (torch.pi / 2) ** 0.5
         losses = {
-            "bisimulation": bisimulation_loss(latents, batch.rewards, mean, std, discount),
-            "dynamics": gaussian_nll_loss(mean, next_latents, std.square()),
-            "reward": mse_loss(self._reward(mean)[:, 0], batch.rewards),
+            "bisimulation": bisimulation_loss(
+                latents / size, batch.rewards, mean / size, std / size, self.settings.discount
+            ),
+            "dynamics": mse_loss(mean, next_latents) + mse_loss(std, deviation),
+            "reward": mse_loss(self._reward(situations)[:, 0], batch.rewards),
         }
         total = self._weight * losses["bisimulation"] + losses["dynamics"] + losses["reward"]
         self._model_optimiser.zero_grad()
