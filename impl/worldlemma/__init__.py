@@ -4,25 +4,57 @@ Names load on first use, so importing the package does not import torch.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "InputError": "_errors",
-    "open_run": "runs",
-    "audit_encoder": "audit.encoder",
-    "audit_run": "auditing",
-    "calibrate": "audit.calibration",
-    "bisimulation_metric": "bisimulation",
-    "Denoiser": "csr",
     "CausalStateFilter": "csr",
     "CausalStateWrapper": "csr",
+    "Denoiser": "csr",
+    "InputError": "_errors",
+    "Measurements": "audit.encoder",
     "VectorCausalStateWrapper": "csr",
+    "audit_encoder": "audit.encoder",
+    "audit_run": "auditing",
+    "bisimulation_metric": "bisimulation",
+    "calibrate": "audit.calibration",
+    "open_run": "runs",
 }
 
+__all__ = [
+    "CausalStateFilter",
+    "CausalStateWrapper",
+    "Denoiser",
+    "InputError",
+    "Measurements",
+    "VectorCausalStateWrapper",
+    "audit_encoder",
+    "audit_run",
+    "bisimulation_metric",
+    "calibrate",
+    "open_run",
+]
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+if TYPE_CHECKING:
+    from worldlemma._errors import InputError
+    from worldlemma.audit.calibration import calibrate
+    from worldlemma.audit.encoder import Measurements, audit_encoder
+    from worldlemma.auditing import audit_run
+    from worldlemma.bisimulation import bisimulation_metric
+    from worldlemma.csr import (
+        CausalStateFilter,
+        CausalStateWrapper,
+        Denoiser,
+        VectorCausalStateWrapper,
+    )
+    from worldlemma.runs import open_run
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+__all__ = ["Checkpoint", "Clips", "Encoder", "Replay", "Returns", "Run", "SequenceModel", "Trace"]
+
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray

@@ -15,6 +15,7 @@ import worldlemma as wl
 from properties.audit.encoders import gaussian, images
 from worldlemma.audit.catalogue import METRICS
 from worldlemma.audit.checkpoint import Bench
+from worldlemma.cli.demo import RUN
 
 LOADER = """
 import torch
@@ -246,3 +247,10 @@ def test_the_posterior_is_audited_given_each_frames_history(real_runs):
     }
     for name, value in expected.items():
         assert row[name] == pytest.approx(float(value), rel=1e-4), name
+
+
+def test_the_demo_is_a_small_trained_agent():
+    run = wl.open_run(RUN)
+    assert len(run.checkpoints) >= 12
+    assert sum(file.stat().st_size for file in RUN.rglob("*") if file.is_file()) <= 6e6
+    assert run.returns.values[-100:].mean() > run.returns.values[:50].mean() + 1

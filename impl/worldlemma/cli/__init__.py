@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -20,8 +19,7 @@ _COMMANDS = ("demo", "audit", "calibrate", "watch", "claims", "denoise", "train"
 
 app = new_app()
 for _name in _COMMANDS:
-    if find_spec(f"{__name__}.{_name}"):
-        app.command()(getattr(import_module(f"{__name__}.{_name}"), _name))
+    app.command()(getattr(import_module(f"{__name__}.{_name}"), _name))
 
 
 def _show_version(wanted: bool) -> None:

@@ -8,7 +8,7 @@ from worldlemma.cli._terminal import Device
 from worldlemma.cli.audit import Out, audit
 from worldlemma.cli.calibrate import Overwrite
 
-_RUN = Path(__file__).parents[1] / "demo" / "crafter"
+RUN = Path(__file__).parents[1] / "demo" / "crafter"
 _HELD_OUT = 3
 
 
@@ -21,6 +21,6 @@ def demo(
     """
     from worldlemma.runs import open_run
 
-    steps = [checkpoint.step for checkpoint in open_run(_RUN).checkpoints]
+    steps = [checkpoint.step for checkpoint in open_run(RUN).checkpoints]
     window = f"{steps[0]}:{steps[-1 - _HELD_OUT]}"
-    audit([_RUN], out, window=window, device=device, overwrite=overwrite)
+    audit([RUN], out, window=window, device=device, overwrite=overwrite)

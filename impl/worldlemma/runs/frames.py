@@ -176,7 +176,8 @@ def _channels_first(path: Path, shape: tuple[int, ...], channels: str | None) ->
         return first < middle
     raise InputError(
         f"Cannot tell whether the frames in {path}, of shape {shape}, have their channels first "
-        "or last. Say which, with load_frames(path, channels=...)."
+        "or last. Save them as (N, H, W, C) with at most four channels, or in Python say which "
+        "with load_frames(path, channels=...)."
     )
 
 
