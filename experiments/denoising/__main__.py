@@ -1,4 +1,4 @@
-"""`python -m experiments.denoising STUDY`, from the root of the checkout."""
+"""`python -m experiments.denoising`, from the root of the checkout."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from worldlemma._errors import InputError
-from worldlemma._storage import write_json
+from experiments.denoising.pages import RESULTS, filled_pages
+from worldlemma._storage import write_file, write_json
+from worldlemma.cli._terminal import SkipProperties, new_app, run_app
 
 Case = Callable[[int], dict[str, float]]
 """Measures one seed."""
 
-_RESULTS = Path(__file__).parent / "results"
+app = new_app("The denoiser and the causal-state filter, against the best possible.")
 
 
 def _cases(study: str) -> dict[str, Case]:
@@ -39,23 +40,19 @@ def _cases(study: str) -> dict[str, Case]:
     return studies[study]
 
 
-def main(
+@app.command()
+def run(
     study: Annotated[
         Literal["mixtures", "scores", "linear", "noise", "pendulum", "finite"], typer.Argument()
     ],
     seeds: Annotated[int, typer.Option(min=1, help="Seeds 0, 1, ... for each case.")] = 1,
-    out: Annotated[Path, typer.Option(help="The folder for STUDY.json.")] = _RESULTS,
-    skip_properties: Annotated[
-        bool, typer.Option("--skip-properties", help="Start without a pass. This is recorded.")
-    ] = False,
+    out: Annotated[Path, typer.Option(help="The folder for STUDY.json.")] = RESULTS,
+    skip_properties: SkipProperties = False,
 ) -> None:
-    """Measure the denoiser or the filter against the best possible, on the CPU."""
+    """Measure one study, on the CPU."""
     from worldlemma.gate import require_properties
 
-    try:
-        gate = require_properties("cpu", override=skip_properties)
-    except InputError as error:
-        raise typer.BadParameter(str(error)) from error
+    gate = require_properties("cpu", override=skip_properties)
     rows = []
     for name, case in _cases(study).items():
         for seed in range(seeds):
@@ -67,5 +64,12 @@ def main(
     write_json(out / f"{study}.json", {"format": 1, "study": study, "gate": gate, "rows": rows})
 
 
+@app.command()
+def publish() -> None:
+    """Bring the manual's tables up to date with the committed results."""
+    for page, text in filled_pages().items():
+        write_file(page, text)
+
+
 if __name__ == "__main__":
-    typer.run(main)
+    run_app(app, "python -m experiments.denoising")

@@ -19,8 +19,9 @@ from worldlemma.tables import Table, read_table
 Array = NDArray[Any]
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
-_CLOCKS = ("time", "timestamp", "wall time", "step", "global step", "frame")
-_COUNTERS = (*_CLOCKS, "index", "id", "episode", "label", "seed")
+_STEPS = ("step", "global step", "frame")
+_TIMES = ("time", "timestamp", "wall time")
+_COUNTERS = (*_STEPS, *_TIMES, "index", "id", "episode", "label", "seed")
 
 
 @dataclass(frozen=True)
@@ -79,13 +80,13 @@ def _find_all(table: Table, names: str | None, option: str) -> list[int]:
     return list(dict.fromkeys(table.find(name.strip(), option=option) for name in wanted))
 
 
-def _counters(table: Table, names: tuple[str, ...]) -> list[int]:
+def _named(table: Table, names: tuple[str, ...]) -> list[int]:
     return [column for name in names for column in table.matching(name)]
 
 
 def _is_counter(table: Table, column: int) -> bool:
     """Named like one, or evenly spaced throughout, as nothing with noise on it is."""
-    if column in _counters(table, _COUNTERS):
+    if column in _named(table, _COUNTERS):
         return True
     gaps = np.diff(table.numbers(column))
     return len(gaps) > 1 and bool(np.allclose(gaps, gaps[0], rtol=1e-6, atol=0))
@@ -135,11 +136,11 @@ def _sequences(table: Table, labels: list[int]) -> list[Array]:
     for row in range(len(table.lines)):
         groups.setdefault(tuple(table.columns[column][row] for column in labels), []).append(row)
     episodes = [np.array(rows) for rows in groups.values()]
-    clocks = [column for column in _counters(table, _CLOCKS) if column in table.numeric_columns()]
-    if not clocks:
+    counted = _named(table, _STEPS)
+    timed = [column for column in _named(table, _TIMES) if column in table.numeric_columns()]
+    if not counted + timed:
         return episodes
-    counted = table.matching("step", "global step", "frame")
-    clock = counted[0] if counted else clocks[0]
+    clock = (counted + timed)[0]
     times = table.steps(clock) if counted else table.numbers(clock, finite=True)
     episodes = [rows[np.argsort(times[rows], kind="stable")] for rows in episodes]
     for rows in episodes:

@@ -1,0 +1,58 @@
+"""The manual's tables of these studies, made from the committed results."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from experiments.publishing import DOCS, filled, markdown_table
+from worldlemma._storage import read_json
+
+RESULTS = Path(__file__).parent / "results"
+
+_LAW = {
+    "error": "Error",
+    "ratio": "Over Bayes",
+    "w1_samples": "W₁, samples",
+    "w1_noisy": "W₁, noisy data",
+    "w1_clean": "W₁, clean data",
+}
+_PAGES = {
+    "denoising.md": {"mixtures": _LAW, "scores": _LAW, "noise": {"error": "Relative error"}},
+    "causal-states.md": {
+        "linear": {"raw": "Raw", "kalman": "Kalman", "error": "Filter", "ratio": "Over Kalman"},
+        "pendulum": {"raw": "Raw", "error": "Filter", "gain": "Raw over filter"},
+        "finite": {
+            "rank_correlation": "Rank correlation",
+            "distractor_share": "Distractor share",
+            "scale": "Scale",
+            "raw_rank_correlation": "Raw: correlation",
+            "raw_distractor_share": "Raw: share",
+        },
+    },
+}
+
+
+def _table(study: str, columns: dict[str, str]) -> str:
+    rows = read_json(RESULTS / f"{study}.json", newest_format=1)["rows"]
+    return markdown_table(
+        ["Case", "Seed", *columns.values(), "CPU s"],
+        (
+            [
+                row["case"],
+                row["seed"],
+                *(f"{row[key]:.3f}" for key in columns),
+                f"{row['cpu_seconds']:.0f}",
+            ]
+            for row in rows
+        ),
+    )
+
+
+def filled_pages() -> dict[Path, str]:
+    """Each page, with its tables made afresh."""
+    return {
+        DOCS / page: filled(
+            DOCS / page, {name: _table(name, columns) for name, columns in studies.items()}
+        )
+        for page, studies in _PAGES.items()
+    }
