@@ -22,19 +22,19 @@ def run(*arguments):
 def test_the_debug_study_reuses_its_runs_and_records_the_gate(tmp_path, capsys):
     options = ("--preset", "debug", "--out", tmp_path, "--device", "cpu", "--skip-properties")
     assert run("train", "catch-9", *options) == 2
-    assert run("train", "catch-1", *options) == 0
-    state = tmp_path / "catch-1" / "resume.safetensors"
+    assert run("train", "catch-0", *options) == 0
+    state = tmp_path / "catch-0" / "resume.safetensors"
     written = state.stat().st_mtime_ns
     assert run("run", *options) == 0
     assert state.stat().st_mtime_ns == written
-    assert "Catch, other seeds" in capsys.readouterr().out
+    assert "Catch, later checkpoints" in capsys.readouterr().out
     results = read_results(tmp_path / "results")
     gates = [gate for arm in results.arms for run in arm.runs for gate in run.training["gates"]]
-    assert [gate["status"] for gate in [*gates, results.summary["gate"]]] == ["overridden"] * 4
+    assert [gate["status"] for gate in [*gates, results.summary["gate"]]] == ["overridden"] * 3
     assert np.isfinite(results.arms[0].runs[0]["kappa"]).all()
-    assert "overridden (3 runs)" in (tmp_path / "results" / "report.md").read_text()
+    assert "overridden (2 runs)" in (tmp_path / "results" / "report.md").read_text()
 
-    assert run("demo", tmp_path / "catch-0", "--to", tmp_path / "catch-1") == 2
+    assert run("demo", tmp_path / "catch-0", "--to", tmp_path / "catch-tc-high-0") == 2
     assert run("demo", tmp_path / "catch-0", "--to", tmp_path / "demo") == 0
     source, demo = open_run(tmp_path / "catch-0"), open_run(tmp_path / "demo")
     frames = demo.replay.sample(8, 1, seed=0).observations[:, 0]

@@ -60,7 +60,7 @@ _CATCH = _early_window("catch", replace(PRESETS["catch"], train_ratio=8.0), seed
 _PAPER_WINDOW = (50_000, 500_000)
 _PAPER_CRAFTER = Arm("crafter", PRESETS["crafter-paper"], 1, _PAPER_WINDOW)
 _DEBUG = _early_window(
-    "catch", replace(PRESETS["debug"], steps=1680, checkpoint_every=140, train_ratio=0.1), seeds=2
+    "catch", replace(PRESETS["debug"], steps=1680, checkpoint_every=140, train_ratio=0.1), seeds=1
 )
 
 STUDIES = {
