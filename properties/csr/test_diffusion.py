@@ -14,8 +14,10 @@ from worldlemma import InputError
 from worldlemma.csr.asynchronous import AsynchronousDiffusion
 from worldlemma.csr.diffusion import Schedule
 from worldlemma.csr.losses import bisimulation_loss
+from worldlemma.csr.metric import greedy_transport
 from worldlemma.csr.mixture import Mixture
 from worldlemma.csr.networks import MixtureScore
+from worldlemma_spec.transport import wasserstein
 
 
 def test_schedule_matches_the_golden_case():
@@ -88,3 +90,18 @@ def test_no_gradient_reaches_the_bisimulation_target():
     bisimulation_loss(codes, codes.flip(0), target).backward()
     assert target.grad is None
     assert codes.grad.abs().sum() > 0
+
+
+@given(st.integers(0, 999))
+def test_greedy_transport_bounds_w1_and_is_exact_in_the_plain_cases(seed):
+    generator = np.random.default_rng(seed)
+    supply, demand = generator.dirichlet(np.ones(3), 2)
+    here, there = generator.standard_normal((2, 3))
+    costs = np.abs(here[:, None] - there)
+
+    def greedy(*arrays):
+        return float(greedy_transport(*map(torch.tensor, arrays)))
+
+    assert greedy(supply, demand, costs) >= wasserstein(supply, demand, costs) - 1e-9
+    assert greedy(np.eye(3)[1], demand, costs) == pytest.approx(costs[1] @ demand)
+    assert greedy(supply, supply[::-1].copy(), np.abs(here[:, None] - here[::-1])) == 0
