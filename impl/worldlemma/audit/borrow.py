@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -10,7 +12,10 @@ from itertools import chain
 
 import torch
 from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.modules.module import register_module_forward_pre_hook
+
+from worldlemma._errors import InputError
 
 
 def owner(encoder: object) -> nn.Module | None:
@@ -45,7 +50,10 @@ def borrowed(encoder: object, device: torch.device, dtype: torch.dtype) -> Itera
         if id(root) in seen or threading.get_ident() != thread:
             return
         for module in filter(is_new, root.modules()):
-            replace(module, "training", False)
+            if isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():
+                raise InputError(f"A {type(module).__name__} has no weights yet. Load them first.")
+            if hasattr(module, "training"):  # a frozen TorchScript module has no mode
+                replace(module, "training", False)
             for name, buffer in module.named_buffers(recurse=False):
                 replace(module, name, buffer.clone())
             tensors = chain(module.parameters(recurse=False), module.buffers(recurse=False))
@@ -61,9 +69,21 @@ def borrowed(encoder: object, device: torch.device, dtype: torch.dtype) -> Itera
         undo.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         for kernels in _kernel_settings(device):
             replace(kernels, "fp32_precision", "ieee")
+        undo.enter_context(_uncompiled())
         undo.callback(register_module_forward_pre_hook(adopt).remove)
         if (module := owner(encoder)) is not None:
             adopt(module)
+        yield
+
+
+@contextmanager
+def _uncompiled() -> Iterator[None]:
+    """Run compiled code eagerly: an audit would use up its recompilations, and gain nothing."""
+    if "torch._dynamo" not in sys.modules:  # then nothing is compiled, and the import is slow
+        yield
+        return
+    with torch.compiler.set_stance("force_eager"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global")
         yield
 
 
