@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import svdvals
 from scipy.special import digamma
 
 from worldlemma._errors import InputError
@@ -83,9 +84,15 @@ def _printed(scatter: Scatter, ridge: float) -> Estimate:
         return Estimate(-math.inf)
     # The variances cancel: what is left is −log det(R + diag(ε / Var)).
     factor = scatter.factor(ridge / scatter.variances)
-    if factor is None:
+    if factor is not None:
+        return _with_interval(-factor.log_det, factor, weight=1.0)
+    if ridge <= 0:
         return Estimate(math.inf)
-    return _with_interval(-factor.log_det, factor, weight=1.0)
+    # Beside such large variances the ridge is lost in a Gram matrix, but not in singular values.
+    singular = svdvals(scatter.standardised() * np.sqrt(scatter.variances / ridge))
+    # The centring leaves a rank of at most B − 1.
+    log_det = np.log1p(singular[: scatter.samples - 1] ** 2).sum()
+    return Estimate(float(np.log(scatter.variances / ridge).sum() - log_det))
 
 
 def _gaussian(scatter: Scatter, shrinkage: float) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -109,6 +109,7 @@ def audit_encoder(
         3.0
     """
     check_protocol(protocol)
+    check_seed(seed)
     encode = as_function(encoder)
     stored = inputs if isinstance(inputs, Tensor) else torch.tensor(np.array(inputs))
     if not stored.is_floating_point():
@@ -185,6 +186,12 @@ def check_protocol(protocol: str) -> None:
         raise InputError(f"Unknown protocol {protocol!r}. Use 'fast' or 'paper'.")
 
 
+def check_seed(seed: int) -> None:
+    """Refuse a seed that NumPy would."""
+    if seed < 0:
+        raise InputError(f"The seed is {seed}. Use a whole number from 0.")
+
+
 def _for_torch(rng: np.random.Generator) -> torch.Generator:
     return torch.Generator().manual_seed(int(rng.integers(2**62)))
 
@@ -194,10 +201,13 @@ def _check_symmetries(
     transforms: Mapping[str, tuple[object, float]] | None,
     region: tuple[int, int] | None,
 ) -> None:
-    for name, (apply, epsilon) in (transforms or {}).items():
+    for name, entry in (transforms or {}).items():
+        apply, epsilon = entry if isinstance(entry, Sequence) and len(entry) == 2 else (None, 0)
         if not callable(apply) or not 0 < epsilon < math.inf:
             raise InputError(f"Transform {name!r} must be (apply(inputs, t), a positive step).")
     if region is not None and not (
-        inputs.are_images and all(1 < r <= s for r, s in zip(region, inputs.shape[1:], strict=True))
+        inputs.are_images
+        and len(region) == 2
+        and all(1 < r <= s for r, s in zip(region, inputs.shape[1:], strict=True))
     ):
         raise InputError(f"Region {region} does not lie within inputs of shape {inputs.shape}.")

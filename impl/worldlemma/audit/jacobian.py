@@ -11,7 +11,7 @@ from torch import Tensor
 
 from worldlemma.audit import estimate
 from worldlemma.audit.estimate import Figures, Unmeasured
-from worldlemma.audit.subject import Subject
+from worldlemma.audit.subject import EncoderError, Subject
 
 _STEP = 1e-2  # of central differences, whose error is second order
 _DENSE_LIMIT = 1024  # inputs this small can have their whole Jacobian taken by differences
@@ -33,13 +33,18 @@ class Jacobians:
         self._x = subject.take(rows).requires_grad_()
         self.start = torch.randn(len(rows), subject.inputs.size, generator=generator).to(self._x)
         self.has_transpose = self.is_exact = False
+        self.scales = torch.ones_like(self.start[:, :1])
+        """(B, 1): a power of two near each Jacobian's size, to keep its powers within range."""
         # cuDNN's recurrent kernels have no backward pass in eval mode; they raise, as other
         # layers without a derivative do.
-        with torch.enable_grad(), suppress(RuntimeError):
+        with torch.enable_grad(), suppress(RuntimeError, EncoderError):
             self._z = subject(self._x, rows)
             u = torch.randn(self._z.shape, generator=generator).to(self._z)
             pulled = self.pull(u)
+            if not pulled.isfinite().all():  # as from a square root at zero
+                return
             self.has_transpose = True
+            self.scales = self.scales.ldexp(pulled.abs().amax(1, keepdim=True).frexp().exponent)
             self._u = u.clone().requires_grad_()
             (self._pulled,) = torch.autograd.grad(self._z, self._x, self._u, create_graph=True)
             pushed = self._push_exactly(self.start)
@@ -58,9 +63,11 @@ class Jacobians:
         """Jv for unit vectors v: (B, n) to (B, E)."""
         if self.is_exact:
             return self._push_exactly(v)
-        x, step = self._x.detach(), _STEP * v.reshape(self._x.shape)
+        x = self._x.detach()
+        length = _step_length(x)
+        step = length * v.reshape(x.shape)
         ahead, behind = self._subject(x + step, self._rows), self._subject(x - step, self._rows)
-        return (ahead - behind) / (2 * _STEP)
+        return (ahead - behind) / (2 * length)
 
     def push_all(self, directions: Tensor) -> Tensor:
         """J U for directions (k, n) shared by the batch: (B, k, E), in float64."""
@@ -72,6 +79,14 @@ class Jacobians:
         return torch.autograd.grad(self._pulled, self._u, shaped, retain_graph=True)[0]
 
 
+def _step_length(x: Tensor) -> float:
+    """The usual step, unless it would dwarf the inputs or be lost in their rounding."""
+    largest = float(x.abs().max())
+    if 0 < largest < 10 * _STEP:
+        return _STEP * largest
+    return max(_STEP, 1e3 * torch.finfo(x.dtype).eps * largest)
+
+
 def leading_singular_pair(jacobians: Jacobians) -> tuple[Tensor, Tensor] | None:
     """σ_max (B,) of each Jacobian and its input direction (B, n), by Lanczos on JᵀJ.
 
@@ -79,13 +94,13 @@ def leading_singular_pair(jacobians: Jacobians) -> tuple[Tensor, Tensor] | None:
     residual ‖JᵀJy − θy‖ ≤ θ/100. None if 100 steps do not reach it.
     """
     q = torch.nn.functional.normalize(jacobians.start)
-    count, size = q.shape
+    (count, size), scales = q.shape, jacobians.scales
     steps = min(_MOST_STEPS, size)
     basis = q.new_empty(count, steps, size)
     tridiagonal = torch.zeros(count, steps + 1, steps + 1, dtype=torch.float64)
     for k in range(steps):
         basis[:, k] = q
-        w = jacobians.pull(jacobians.push(q))
+        w = jacobians.pull(jacobians.push(q) / scales) / scales
         tridiagonal[:, k, k] = (w * q).sum(1).cpu()
         before = w.norm(dim=1, keepdim=True)
         for _ in range(2):  # once leaves rounding along the basis when w nearly vanishes
@@ -99,7 +114,8 @@ def leading_singular_pair(jacobians: Jacobians) -> tuple[Tensor, Tensor] | None:
         residual = tridiagonal[:, k + 1, k] * vectors[:, -1, -1].abs()
         converged = k + 1 >= _FEWEST_STEPS and (residual <= _RESIDUAL * top).all()
         if converged or k + 1 == size or not alive.any():
-            return top.sqrt(), (vectors[:, None, :, -1].to(basis) @ basis[:, : k + 1])[:, 0]
+            sigma = top.sqrt() * scales[:, 0].cpu()
+            return sigma, (vectors[:, None, :, -1].to(basis) @ basis[:, : k + 1])[:, 0]
     return None
 
 
@@ -146,7 +162,7 @@ def _norms(jacobians: Jacobians, size: int) -> tuple[Tensor, Tensor] | Unmeasure
     # ‖J‖_F² = E‖Jᵀu‖² for Gaussian u. The leading direction is known, and is the noisiest part.
     sigma, direction = top
     pulled = torch.stack([jacobians.pull_noise() for _ in range(_TRACE_SAMPLES)])
-    rest = pulled - (pulled * direction).sum(-1, keepdim=True) * direction
+    rest = (pulled - (pulled * direction).sum(-1, keepdim=True) * direction).double()
     return sigma, (sigma.square() + rest.square().sum(-1).mean(0).cpu()).sqrt()
 
 
@@ -170,7 +186,8 @@ def _condition(subject: Subject, jacobians: Jacobians) -> estimate.Estimate | Un
 
 _ZERO = "The Jacobian is zero: the encoder does not respond to small changes of its input."
 _NO_GRADIENT = (
-    "No gradient flows through the encoder. Remove detach() and no_grad() from it to measure this."
+    "No gradient flows through the encoder, or it is not finite. To measure this, remove detach() "
+    "and no_grad() from it, and keep its roots and logarithms away from zero."
 )
 _NOISY_PROBES = (
     "At some checkpoint the paper's finite differences far exceed the true derivative, so its "

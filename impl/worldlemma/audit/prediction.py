@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from worldlemma._errors import InputError
 from worldlemma.audit import estimate
 from worldlemma.audit.estimate import Estimate, Figures, Unmeasured
 from worldlemma.audit.inputs import as_float, as_tensor
@@ -45,7 +46,16 @@ def filter_clips(model: SequenceModel, clips: Clips, device: torch.device) -> Fi
         extras = (
             {} if clips.extras is None else {"extras": torch.tensor(clips.extras[part]).to(device)}
         )
-        trace = model.trace(inputs.clone(), actions, rewards.clone(), is_first.clone(), **extras)
+        given = inputs.clone(), actions, rewards.clone(), is_first.clone()
+        try:
+            trace = model.trace(*given, **extras)
+        except (InputError, MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The model's trace fails on clips of shape {tuple(inputs.shape)} with actions "
+                f"{tuple(actions.shape)}: {type(error).__name__}: {error}."
+            ) from error
         contexts.append(trace.context.flatten(0, 1))
         errors["one_step_mse"].append((trace.posterior - trace.prior).square().mean(-1))
         if trace.reconstruction is not None:

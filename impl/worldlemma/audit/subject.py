@@ -18,6 +18,11 @@ RowEncoder = Callable[[Tensor, Tensor], Tensor]
 
 # Input entries a batch. On a CPU, activations that fit the cache outrun large batches.
 _BATCH_ENTRIES = {"cpu": 32 * 64 * 64 * 3, "cuda": 128 * 64 * 64 * 3}
+_LARGEST = 1e15  # beyond it, sums of squares overflow float32
+
+
+class EncoderError(InputError):
+    """The encoder's own code raised an exception."""
 
 
 class Subject:
@@ -40,7 +45,7 @@ class Subject:
         self.batch = max(1, min(4096, _BATCH_ENTRIES[device.type] // inputs.size))
         self.layout = torch.contiguous_format
         rows = torch.arange(min(len(inputs), 8))
-        reference = self._first_answer(rows)
+        reference = self(self.take(rows), rows)
         self._refuse_unless_a_function(rows, reference)
         if inputs.are_images:
             self._prefer_channels_last(rows, reference)
@@ -54,7 +59,7 @@ class Subject:
         if len(x) > self.batch:
             pieces = zip(x.split(self.batch), rows.split(self.batch), strict=True)
             return torch.cat([self(*piece) for piece in pieces])
-        z = self._encoder(x.clone(memory_format=self.layout), rows)
+        z = self._answer(x, rows)
         if not isinstance(z, Tensor) or z.ndim == 0 or len(z) != len(x) or z.numel() == 0:
             got = f"shape {tuple(z.shape)}" if isinstance(z, Tensor) else f"a {type(z).__name__}"
             raise InputError(
@@ -66,11 +71,18 @@ class Subject:
                 f"The encoder returned {z.dtype}, too coarse for finite differences. "
                 "Remove its casts and autocast blocks, so that it computes in float32."
             )
-        if not math.isfinite(z.detach().sum()):
+        largest = float(z.detach().abs().max())
+        if not math.isfinite(largest):
             raise InputError(
                 "The encoder returned NaN or infinity. Check its weights and the inputs' scale."
             )
-        return z.reshape(len(x), -1)
+        if largest > _LARGEST and z.dtype == torch.float32:
+            raise InputError(
+                f"The encoder returned {largest:.1e}, too large to square in float32. "
+                "Check whether training had diverged, and the inputs' scale."
+            )
+        # A copy, since an encoder may write each answer into the same buffer.
+        return z.clone(memory_format=torch.contiguous_format).view(len(x), -1)
 
     @cached_property
     def latents(self) -> Tensor:
@@ -84,16 +96,21 @@ class Subject:
         assert latents is not None
         return latents
 
-    def _first_answer(self, rows: Tensor) -> Tensor:
+    def _answer(self, x: Tensor, rows: Tensor) -> Tensor:
         try:
-            return self(self.take(rows), rows).clone()
-        except (RuntimeError, TypeError) as error:
-            if isinstance(error, torch.OutOfMemoryError):
-                raise
-            raise InputError(
-                f"The encoder fails on inputs of shape {(len(rows), *self.inputs.shape)}: {error}. "
-                "Give inputs of the shape that it was trained on, channels first."
+            z = self._encoder(x.clone(memory_format=self.layout), rows)
+        except (InputError, MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            reason = " ".join(str(error).split()).rstrip(".")
+            raise EncoderError(
+                f"The encoder fails on inputs of shape {tuple(x.shape)}, as {x.dtype} on "
+                f"{x.device}: {type(error).__name__}: {reason}. Give inputs of the shape and type "
+                "that it was trained on, channels first, and name the device that holds its "
+                "tensors. It must take any batch size, and values a little outside the inputs'."
             ) from error
+        # `squeeze()` also takes the batch axis from a batch of one.
+        return z[None] if len(x) == 1 and isinstance(z, Tensor) and z.shape[:1] != (1,) else z
 
     def _refuse_unless_a_function(self, rows: Tensor, reference: Tensor) -> None:
         # GPU kernels may add in any order. Noise beyond that would pass for a derivative.
@@ -116,7 +133,7 @@ class Subject:
         self.layout = torch.channels_last
         try:
             works = _agree(self(self.take(rows), rows), reference, 1e-4)
-        except RuntimeError:
+        except EncoderError:
             works = False
         if not works:
             self.layout = torch.contiguous_format
