@@ -8,6 +8,7 @@ import runpy
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,24 +18,29 @@ from worldlemma.auditing.store import file_digest
 from worldlemma.protocols import Checkpoint, Run
 
 _NOT_WEIGHTS = {".csv", ".json", ".jsonl", ".log", ".md", ".png", ".py", ".txt", ".yaml", ".yml"}
+# 50000, 50_000, 50k, 1.5M or 1e6. A fraction counts only with a multiplier.
+_NUMBER = r"\d+(?:\.\d+)?(?:[km]|e\+?0?\d)(?![a-z\d])|\d{1,3}(?:[_,]\d{3})*[_,]000(?!\d)|\d+"
 
 
 def open_custom(path: Path, loader: str) -> Run:
     """A run of one checkpoint file, or of the files in a folder that have a step in their name.
 
     Args:
-        path: The file or the folder. The step is the last number in a file's name.
+        path: The file or the folder. The step is the number after "step" in a file's name, or
+            else the last.
         loader: `FILE.py:FUNCTION` or `MODULE:FUNCTION`. The function takes a checkpoint's path
             and returns a torch callable, a `protocols.Encoder` or a `protocols.SequenceModel`.
     """
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a checkpoint file or a folder of them.")
     load, source = _import(loader)
-    files = [path] if path.is_file() else sorted(filter(_may_hold_weights, path.iterdir()))
+    try:
+        files = [path] if path.is_file() else sorted(filter(_may_hold_weights, path.iterdir()))
+    except OSError as error:
+        raise InputError(f"Cannot list {path}: {error.strerror}. Check its permissions.") from error
     steps: dict[int, Path] = {}
     for file in files:
-        number = re.findall(r"(\d+)([kM](?![a-z]))?", file.stem) or [("0", "")]
-        step = int(number[-1][0]) * {"": 1, "k": 10**3, "M": 10**6}[number[-1][1]]
+        step = _step(file.stem)
         if step in steps:
             raise InputError(f"{steps[step]} and {file} both read as step {step}. Rename one.")
         steps[step] = file
@@ -46,6 +52,14 @@ def open_custom(path: Path, loader: str) -> Run:
     )
     note = f"Models come from {loader} (source SHA-256 {file_digest(source)[:12]})."
     return Run(path, "custom", tuple(checkpoints), notes=(note,))
+
+
+def _step(name: str) -> int:
+    """The step in a name such as model_50k or epoch=3-step=500-v1; 0 if there is none."""
+    lower = name.lower()
+    numbers = re.findall(rf"steps?[-_= ]?({_NUMBER})", lower) or re.findall(_NUMBER, lower)
+    text = numbers[-1] if numbers else "0"
+    return int(Decimal(text.replace(",", "").replace("k", "e3").replace("m", "e6")))
 
 
 def _may_hold_weights(file: Path) -> bool:
