@@ -19,6 +19,7 @@ from worldlemma.protocols import Clips, Replay
 
 FORMAT = 1
 FORMAT_KEY = "worldlemma_frames_format"
+AUDIT_KEY = "worldlemma_audit"
 CLIP_LENGTH = 32
 PREDICTION_CLIPS = 16
 
@@ -65,9 +66,15 @@ class FrameSet:
             digest.update(np.ascontiguousarray(array).data if array.size else b"")
         return digest.hexdigest()
 
-    def save(self, path: Path) -> None:
-        """Write an .npz file that `--frames` reads back exactly."""
+    def save(self, path: Path, audit: str = "") -> None:
+        """Write an .npz file that `--frames` reads back exactly.
+
+        Args:
+            audit: The digest, in hexadecimal, of the inputs of the audit that the set belongs to.
+        """
         arrays: dict[str, Any] = {FORMAT_KEY: FORMAT, **self._arrays()}
+        if audit:
+            arrays[AUDIT_KEY] = np.frombuffer(bytes.fromhex(audit), np.uint8)
         with atomic_path(path) as partial:
             np.savez_compressed(partial, **arrays)
 

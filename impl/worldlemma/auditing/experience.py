@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from worldlemma._errors import InputError
-from worldlemma.audit.frames import FORMAT_KEY, FrameSet
+from worldlemma.audit.frames import AUDIT_KEY, FORMAT_KEY, FrameSet
 from worldlemma.auditing.options import Options
-from worldlemma.auditing.store import MeasurementStore
 from worldlemma.protocols import Run
 from worldlemma.runs import load_frames
 from worldlemma.runs.arrays import list_arrays
@@ -16,24 +17,34 @@ from worldlemma.runs.arrays import list_arrays
 _CRAFTER_WORLD = (49, 63)  # of a 64 × 64 frame; below it is the inventory bar
 
 
-def choose_frames(
-    run: Run, options: Options, saved: Path | None, store: MeasurementStore, identity: str
-) -> FrameSet:
+def frame_files(out: Path, identities: Sequence[str], *, overwrite: bool) -> list[Path]:
+    """Where each run's frame set is saved. A run keeps its file when others are added."""
+    present = [] if overwrite else sorted(out.glob("frames*.npz"))
+    files = {audit: file for file in present if (audit := _audit_of(file)) in identities}
+    for place, identity in enumerate(identities, start=1):
+        numbered = (out / f"frames-{number}.npz" for number in itertools.count(place))
+        names = [out / "frames.npz"] if len(identities) == 1 else numbered
+        if identity not in files:
+            files[identity] = next(name for name in names if name not in files.values())
+    return [files[identity] for identity in identities]
+
+
+def choose_frames(run: Run, options: Options, saved: Path | None, identity: str) -> FrameSet:
     """The set that the same audit saved before, or else a new one, which is then saved.
 
     A run's replay keeps growing, and figures are comparable only on the same frames.
     """
-    if saved is not None and not options.overwrite:
+    if saved is None:
+        return _draw(run, options)
+    if not options.overwrite and _audit_of(saved) == identity:
         with suppress(InputError):
-            earlier = _read_saved(saved)
-            if earlier is not None and earlier.sha256 == store.frames_digest(identity):
+            if (earlier := _read_saved(saved)) is not None:
                 return earlier
     frames = _draw(run, options)
-    if saved is not None:
-        if saved.exists() and not _is_ours(saved):
-            raise InputError(f"{saved} is not an audit's frame set. Move it, or change --out.")
-        frames.save(saved)
-        store.put_frames_digest(identity, frames.sha256)
+    if saved.exists() and not _is_ours(saved):
+        raise InputError(f"{saved} is not an audit's frame set. Move it, or change --out.")
+    if options.frames_file is None or options.frames_file.resolve() != saved.resolve():
+        frames.save(saved, identity)
     return frames
 
 
@@ -54,8 +65,7 @@ def world_region(run: Run, frames: FrameSet) -> tuple[int, int] | None:
 def _draw(run: Run, options: Options) -> FrameSet:
     scattered = options.latent == "embedding"
     replay = run.replay
-    if options.frames is not None:
-        path = Path(options.frames)
+    if (path := options.frames_file) is not None:
         if (whole := _read_saved(path)) is not None:
             return whole if scattered or whole.clips is None else FrameSet(None, whole.clips)
         replay = load_frames(path)
@@ -72,6 +82,13 @@ def _read_saved(path: Path) -> FrameSet | None:
     if FORMAT_KEY not in arrays:
         return None
     return FrameSet.from_arrays({name: array.read() for name, array in arrays.items()}, path)
+
+
+def _audit_of(path: Path) -> str | None:
+    """The identity of the audit that saved this file, if one did."""
+    with suppress(InputError, KeyError):
+        return list_arrays(path)[AUDIT_KEY].read().tobytes().hex()
+    return None
 
 
 def _is_ours(path: Path) -> bool:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import get_args
 
 from worldlemma._errors import InputError
 from worldlemma.audit.checkpoint import Latent
-from worldlemma.audit.encoder import ProtocolName, check_protocol
+from worldlemma.audit.encoder import ProtocolName, check_protocol, check_seed
 
 StrPath = str | os.PathLike[str]
 
@@ -29,7 +30,17 @@ class Options:
 
     def __post_init__(self) -> None:
         check_protocol(self.protocol)
+        check_seed(self.seed)
         if self.latent not in get_args(Latent):
             raise InputError(f"Unknown latent {self.latent!r}. Use 'embedding' or 'posterior'.")
         if self.frame_count < 2:
             raise InputError(f"An audit needs at least two frames, not {self.frame_count}.")
+        if self.return_window is not None and self.return_window < 0:
+            raise InputError(f"The return window is {self.return_window}. Give 0 steps or more.")
+        if self.window is not None and self.window[0] > self.window[1]:
+            raise InputError(f"The window {self.window} ends before it starts. Swap its ends.")
+
+    @property
+    def frames_file(self) -> Path | None:
+        """The file that `frames` names."""
+        return None if self.frames is None else Path(self.frames).expanduser()

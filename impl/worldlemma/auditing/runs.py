@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -20,7 +21,7 @@ from worldlemma.audit.checkpoint import Bench, Latent, Method
 from worldlemma.audit.encoder import ProtocolName
 from worldlemma.audit.findings import diagnose, verdict
 from worldlemma.audit.returns import add_return, default_reach
-from worldlemma.auditing.experience import choose_frames, world_region
+from worldlemma.auditing.experience import choose_frames, frame_files, world_region
 from worldlemma.auditing.options import Options, StrPath
 from worldlemma.auditing.store import FORMAT, MeasurementStore, code_digest, digest, file_digest
 from worldlemma.protocols import Checkpoint, Run
@@ -92,7 +93,8 @@ def audit_run(
         overwrite=overwrite,
     )
     opened = run if isinstance(run, Run) else open_run(Path(run))
-    return audit_runs([opened], None if out is None else Path(out), options, progress)[0]
+    folder = None if out is None else Path(out).expanduser()
+    return audit_runs([opened], folder, options, progress)[0]
 
 
 def audit_runs(
@@ -100,19 +102,21 @@ def audit_runs(
 ) -> list[dict[str, Any]]:
     """Audit several runs into one report."""
     device = resolve_device(options.device)
-    given = None if options.frames is None else file_digest(Path(options.frames))
+    given = options.frames_file and file_digest(options.frames_file)
     how = (given, options.frame_count, options.protocol, options.latent, options.seed)
     identities = [digest(run.path.resolve(), run.trainer, *how) for run in runs]
     if len(set(identities)) < len(runs):
         raise InputError("The same run is named twice. Name each once.")
+    runs = [_in_order(run) for run in runs]
+    files: Sequence[Path | None] = [None] * len(runs)
     if out is not None:
         guard_results(out, identities, overwrite=options.overwrite)
+        files = frame_files(out, identities, overwrite=options.overwrite)
 
     store = MeasurementStore(None if out is None else out / "measurements")
     total, finished, documents = sum(len(run.checkpoints) for run in runs), 0, []
-    for index, (run, name, identity) in enumerate(zip(runs, _names(runs), identities, strict=True)):
-        saved = out and out / ("frames.npz" if len(runs) == 1 else f"frames-{index + 1}.npz")
-        frames = choose_frames(run, options, saved, store, identity)
+    for run, name, identity, saved in zip(runs, _names(runs), identities, files, strict=True):
+        frames = choose_frames(run, options, saved, identity)
         method = Method(options.protocol, options.latent, options.seed, world_region(run, frames))
         bench = Bench(frames, method, device)
 
@@ -133,11 +137,21 @@ def audit_runs(
             "unreadable": [{"path": str(path), "reason": reason} for path, reason in unreadable]
         }
         document["provenance"] |= _provenance(run, bench, options) | {"inputs": identity}
+        document["provenance"]["frames"]["file"] = saved and saved.name
         document["notes"] += store.note_gone(identity, [row["step"] for row in rows])
         documents.append(document)
     if out is not None:
         write_outputs(documents, out)
     return documents
+
+
+def _in_order(run: Run) -> Run:
+    """The run with its checkpoints sorted, as one built by hand may not have them."""
+    checkpoints = sorted(run.checkpoints, key=lambda checkpoint: checkpoint.step)
+    for first, second in itertools.pairwise(checkpoints):
+        if first.step == second.step:
+            raise InputError(f"{first.path} and {second.path} share step {first.step}. Drop one.")
+    return dataclasses.replace(run, checkpoints=tuple(checkpoints))
 
 
 class _UnmeasurableError(Exception):
@@ -151,8 +165,12 @@ def _row(
     try:
         sha256 = file_digest(checkpoint.path)
         model = checkpoint.load()
-        # The same weights mean another model if the run's settings or its loader's code differ.
-        design = repr(getattr(model, "architecture", None)), run.notes
+        # The same file means another model if the run's settings or its loader's code differ.
+        # The notes name a custom loader. A reader's notes change with the log, and are left out.
+        architecture = getattr(model, "architecture", None)
+        design: tuple[object, ...] = (repr(architecture), __version__)
+        if architecture is None or run.trainer == "custom":
+            design += (run.notes, checkpoint.step)
         method = dataclasses.astuple(bench.method), bench.device.type, code_digest()
         key = digest(sha256, design, method, bench.frames.sha256)
         stored = store.get(key)

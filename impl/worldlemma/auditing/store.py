@@ -55,7 +55,10 @@ class MeasurementStore:
     def get(self, key: str) -> dict[str, Any] | None:
         """A checkpoint's figures."""
         with suppress(KeyError, TypeError, ValueError, AttributeError):
-            row = dict(self._read(key)["row"])
+            stored = self._read(key)
+            row = dict(stored["row"])
+            if stored["sha256"] != digest(row):
+                return None
             figures = {name: None if row[name] is None else float(row[name]) for name in METRICS}
             intervals = {name: tuple(map(float, ends)) for name, ends in row["intervals"].items()}
             return row | figures | {"intervals": intervals}
@@ -63,25 +66,19 @@ class MeasurementStore:
 
     def put(self, key: str, step: int, row: dict[str, Any]) -> None:
         """Keep a checkpoint's figures."""
-        self._write(key, step=step, row=row)
-
-    def frames_digest(self, identity: str) -> str | None:
-        """The digest of the frame set that the audit with this identity uses."""
-        return self._read(f"frames-{identity}").get("sha256")
-
-    def put_frames_digest(self, identity: str, sha256: str) -> None:
-        """Tie a frame set to an audit."""
-        self._write(f"frames-{identity}", sha256=sha256)
+        self._write(key, step=step, sha256=digest(row), row=row)
 
     def note_gone(self, identity: str, steps: list[int]) -> list[str]:
         """Record the steps audited now. A note, if earlier audits had others."""
-        gone = sorted(set(self._read(f"steps-{identity}").get("steps", ())) - set(steps))
+        gone: list[int] = []
+        with suppress(KeyError, TypeError, ValueError):
+            gone = sorted(set(map(int, self._read(f"steps-{identity}")["steps"])) - set(steps))
         self._write(f"steps-{identity}", steps=sorted({*gone, *steps}))
         if not gone:
             return []
         return [
-            f"An earlier audit also covered step {', '.join(map(str, gone))}, no longer in the "
-            "run. Those figures remain in measurements/. `worldlemma watch` keeps checkpoints."
+            f"An earlier audit also covered step {', '.join(map(str, gone))}, now gone or "
+            "damaged. Those figures remain in measurements/. `worldlemma watch` keeps checkpoints."
         ]
 
     def _read(self, name: str) -> dict[str, Any]:
