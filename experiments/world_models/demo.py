@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 from pathlib import Path
 
@@ -9,13 +10,16 @@ import numpy as np
 
 from worldlemma import open_run
 from worldlemma._errors import InputError
-from worldlemma._storage import atomic_path, write_file, write_json
+from worldlemma._storage import write_file, write_json
+from worldlemma.protocols import Replay
 from worldlemma.runs.native import WORLD_MODEL
 from worldlemma.training import folder as layout
 from worldlemma.training.tensors import read_checkpoint, write_checkpoint
 
 _CHECKPOINTS = 12
 _CLIPS, _CLIP_LENGTH = 32, 32
+_FRAME_BYTES = 1_080_000  # what the checkpoints leave of 6 MB
+_DRAWS = 50
 
 
 def make_demo(source: Path, out: Path) -> None:
@@ -33,7 +37,7 @@ def make_demo(source: Path, out: Path) -> None:
         )
     if any(out.glob("*")) and not _is_demo(out):
         raise InputError(f"{out} holds something other than a demo. Choose another folder.")
-    clips = run.replay.sample(_CLIPS, _CLIP_LENGTH, seed=0)
+    frames = _packed_clips(run.replay)
     description = layout.read_description(source) | {"excerpt": True}
     write_json(out / layout.DESCRIPTION, description)
 
@@ -47,15 +51,26 @@ def make_demo(source: Path, out: Path) -> None:
     episodes = zip(run.returns.steps.tolist(), run.returns.values.round(6).tolist(), strict=True)
     rows = (json.dumps({"step": step, layout.RETURN_KEY: value}) for step, value in episodes)
     write_file(out / layout.METRICS, "\n".join(rows) + "\n")
+    write_file(layout.chunk_path(out, 0), frames)
 
-    with atomic_path(layout.chunk_path(out, 0)) as partial:
+
+def _packed_clips(replay: Replay) -> bytes:
+    """The first draw of clips that fits, as an .npz file.
+
+    Crafter's nights are noisy and barely compress, so the draw kept may have fewer than its share.
+    """
+    for seed in range(_DRAWS):
+        clips, file = replay.sample(_CLIPS, _CLIP_LENGTH, seed), io.BytesIO()
         np.savez_compressed(
-            partial,
+            file,
             observation=np.concatenate(clips.observations),
             action=np.concatenate(clips.actions),
             reward=np.concatenate(clips.rewards),
             is_first=np.concatenate(clips.is_first),
         )
+        if file.tell() <= _FRAME_BYTES:
+            return file.getvalue()
+    raise InputError(f"No draw of this run's frames fits in {_FRAME_BYTES:,} bytes. Use another.")
 
 
 def _is_demo(folder: Path) -> bool:
