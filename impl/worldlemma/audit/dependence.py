@@ -99,7 +99,7 @@ def _gaussian(scatter: Scatter, shrinkage: float) -> float:
     factor = scatter.factor(np.full(scatter.units, shrinkage / (1 - shrinkage)))
     if factor is None:
         return math.inf
-    return -(factor.log_det + scatter.units * math.log1p(-shrinkage)) / 2
+    return -float(factor.log_det + scatter.units * math.log1p(-shrinkage)) / 2
 
 
 def _debiased(scatter: Scatter) -> Estimate | Unmeasured:

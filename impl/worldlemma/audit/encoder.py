@@ -124,7 +124,7 @@ def audit_encoder(
     weight = next(module.parameters(), stored) if module is not None else stored
     dtype = torch.float64 if weight.dtype == torch.float64 else data.dtype
     place = resolve_device(weight.device if device is None else device)
-    family = transforms and {name: Transform(*entry) for name, entry in transforms.items()}
+    family = {name: Transform(*entry) for name, entry in (transforms or {}).items()}
     with borrowed(encode, place, dtype):
         subject = Subject(lambda x, _rows: encode(x), data, place, dtype)
         figures, notes = measure(subject, protocol, seed, transforms=family or None, region=region)

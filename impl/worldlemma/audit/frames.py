@@ -99,4 +99,4 @@ class FrameSet:
 
 
 def _has_actions(clips: Clips) -> bool:
-    return clips.actions.shape[-1] > 0
+    return bool(clips.actions.shape[-1])

@@ -71,8 +71,9 @@ class Inputs:
         variances, vectors = torch.linalg.eigh(x @ x.T if wide else x.T @ x)
         count = min(PRINCIPAL_DIRECTIONS, int((variances > 1e-6 * variances[-1]).sum()))
         leading = vectors.T.flip(0)[:count]
-        directions = leading @ x if wide else leading
-        return (directions / directions.norm(dim=1, keepdim=True)).reshape(count, *self.shape)
+        directions: Tensor = leading @ x if wide else leading
+        directions = directions / directions.norm(dim=1, keepdim=True)
+        return directions.reshape(count, *self.shape)
 
 
 def evenly_spaced(total: int, count: int) -> Tensor:

@@ -35,8 +35,8 @@ def measure_occupancy(scatter: Scatter, rng: np.random.Generator) -> Figures:
 
 
 def _active(variances: Array, width: int) -> NDArray[np.bool_]:
-    deviations = np.sqrt(variances)
-    return np.greater(deviations, DORMANT_BELOW * deviations.sum() / width)
+    deviations: Array = np.sqrt(variances)
+    return deviations > DORMANT_BELOW * float(deviations.sum()) / width
 
 
 def _spread_and_dormant(scatter: Scatter) -> Figures:

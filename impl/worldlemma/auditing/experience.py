@@ -38,7 +38,7 @@ def choose_frames(run: Run, options: Options, saved: Path | None, identity: str)
         return _draw(run, options)
     if not options.overwrite and _audit_of(saved) == identity:
         with suppress(InputError):
-            if (earlier := _read_saved(saved)) is not None:
+            if (earlier := read_saved_frames(saved)) is not None:
                 return earlier
     frames = _draw(run, options)
     if saved.exists() and not _is_ours(saved):
@@ -56,7 +56,7 @@ def world_region(run: Run, frames: FrameSet) -> tuple[int, int] | None:
     if run.task is not None:
         is_crafter = "crafter" in run.task.lower()
     else:  # Crafter's tiles fill 63 × 63 pixels, and leave one black row and column
-        is_crafter = images[:, :49, 62].any() and not (
+        is_crafter = bool(images[:, :49, 62].any()) and not (
             images[:, 63].any() or images[:, :, 63].any()
         )
     return _CRAFTER_WORLD if is_crafter else None
@@ -66,7 +66,7 @@ def _draw(run: Run, options: Options) -> FrameSet:
     scattered = options.latent == "embedding"
     replay = run.replay
     if (path := options.frames_file) is not None:
-        if (whole := _read_saved(path)) is not None:
+        if (whole := read_saved_frames(path)) is not None:
             return whole if scattered or whole.clips is None else FrameSet(None, whole.clips)
         replay = load_frames(path)
     if replay is None:
@@ -76,7 +76,7 @@ def _draw(run: Run, options: Options) -> FrameSet:
     return FrameSet.sample(replay, options.frame_count, options.seed, scattered=scattered)
 
 
-def _read_saved(path: Path) -> FrameSet | None:
+def read_saved_frames(path: Path) -> FrameSet | None:
     """The frame set that an audit saved at `path`; None for any other array file."""
     arrays = list_arrays(path)
     if FORMAT_KEY not in arrays:

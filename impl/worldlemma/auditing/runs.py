@@ -133,7 +133,7 @@ def audit_runs(
         if not rows:
             raise InputError(_nothing_measured(run, unreadable))
 
-        document = _document(run, name, rows, options) | {
+        document: dict[str, Any] = _document(run, name, rows, options) | {
             "unreadable": [{"path": str(path), "reason": reason} for path, reason in unreadable]
         }
         document["provenance"] |= _provenance(run, bench, options) | {"inputs": identity}
