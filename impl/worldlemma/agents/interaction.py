@@ -13,6 +13,8 @@ from worldlemma.agents.experience import Array, Trajectory
 from worldlemma.agents.settings import TrainConfig
 from worldlemma.envs import NoisyReward, make_env
 
+_MAX_CHANNELS = 4096
+
 
 @dataclass(frozen=True)
 class Spaces:
@@ -21,6 +23,14 @@ class Spaces:
     observation_dim: int
     action_low: tuple[float, ...]
     action_high: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        sizes = (self.observation_dim, len(self.action_low), len(self.action_high))
+        if not all(1 <= size <= _MAX_CHANNELS for size in sizes):
+            raise InputError(
+                f"The task has {sizes[0]} observed channels and {sizes[1]} actions. "
+                f"SAC takes from 1 to {_MAX_CHANNELS} of each."
+            )
 
     @property
     def action_dim(self) -> int:

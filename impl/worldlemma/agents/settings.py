@@ -27,6 +27,8 @@ METHODS = {
 
 _WITHOUT_FILTER = ("raw", "stack", "dbc", "dmbp")
 _TINY = math.ulp(0.0)
+# Far above real use. They bound what a damaged run.json can make the loader allocate.
+_MAX_WIDTH, _MAX_LAYERS, _MAX_FRAMES = 4096, 8, 256
 
 
 def _require(settings: object, names: str, low: float, high: float = math.inf) -> None:
@@ -58,7 +60,10 @@ class SACSettings:
     initial_temperature: float = 1.0
 
     def __post_init__(self) -> None:
-        _require(self, "hidden replay_size", 1)
+        if len(self.hidden) > _MAX_LAYERS:
+            raise InputError(f"hidden has {len(self.hidden)} layers. Give at most {_MAX_LAYERS}.")
+        _require(self, "hidden", 1, _MAX_WIDTH)
+        _require(self, "replay_size", 1)
         _require(self, "batch_size", 2)
         _require(self, "learning_rate updates_per_step initial_temperature", _TINY)
         _require(self, "discount target_rate", _TINY, 1)
@@ -81,7 +86,8 @@ class FilterSettings:
     updates_per_step: float = 0.075
 
     def __post_init__(self) -> None:
-        _require(self, "memory_dim hidden_dim first_updates", 1)
+        _require(self, "memory_dim hidden_dim", 1, _MAX_WIDTH)
+        _require(self, "first_updates", 1)
         _require(self, "learning_rate", _TINY)
         _require(self, "updates_per_step", 0)
 
@@ -98,8 +104,9 @@ class DBCSettings:
     bisimulation_weight: float = 0.5
 
     def __post_init__(self) -> None:
-        _require(self, "frames hidden_dim", 1)
-        _require(self, "latent_dim", 3)  # layer normalisation leaves two fewer degrees of freedom
+        _require(self, "frames", 1, _MAX_FRAMES)
+        _require(self, "hidden_dim", 1, _MAX_WIDTH)
+        _require(self, "latent_dim", 3, _MAX_WIDTH)  # layer normalisation uses up two
         _require(self, "learning_rate", _TINY)
         _require(self, "bisimulation_weight", 0)
 
@@ -120,7 +127,9 @@ class DMBPSettings:
     updates_per_step: float = 0.25
 
     def __post_init__(self) -> None:
-        _require(self, "history unroll hidden_dim batch_size first_updates", 1)
+        _require(self, "history unroll", 1, _MAX_FRAMES)
+        _require(self, "hidden_dim", 1, _MAX_WIDTH)
+        _require(self, "batch_size first_updates", 1)
         _require(self, "frames", 1, self.history)
         _require(self, "learning_rate", _TINY)
         _require(self, "updates_per_step", 0)
@@ -167,7 +176,8 @@ class TrainConfig:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"Unknown method {self.method!r}. Use one of {', '.join(METHODS)}.")
-        _require(self, "steps frames refresh_every evaluate_every threads", 1)
+        _require(self, "steps refresh_every evaluate_every threads", 1)
+        _require(self, "frames", 1, _MAX_FRAMES)
         _require(self, "evaluation_episodes final_episodes", 1)
         _require(self, "seed noise reward_noise refresh_growth", 0)
         _require(self, "warmup", 10)

@@ -1,0 +1,65 @@
+"""Episodes, their stored form, and the transitions that SAC is given."""
+
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from worldlemma.agents.experience import Trajectory, Transitions, from_rows, overlapping, to_rows
+from worldlemma.agents.front_end import FrameStack
+
+
+@st.composite
+def histories(draw):
+    """Episodes in which the run's step n goes from observation n - 1 by action n, for reward n.
+
+    The second channel of an observation numbers its episode.
+    """
+    episodes, start = [], 0
+    for length, terminated in draw(
+        st.lists(st.tuples(st.integers(1, 5), st.booleans()), min_size=1, max_size=5)
+    ):
+        times = np.arange(start, start + length + 1, dtype=np.float32)
+        observations = np.column_stack([times, np.full_like(times, len(episodes))])
+        episodes.append(Trajectory(observations, times[1:, None], times[1:], terminated))
+        start += length
+    return episodes
+
+
+@given(histories())
+def test_stored_rows_give_the_episodes_back(episodes):
+    rows = to_rows(episodes)
+    np.testing.assert_equal(list(from_rows(rows)), episodes)
+    later = ~rows["is_first"]
+    np.testing.assert_array_equal(rows["action"][later, 0], rows["observation"][later, 0])
+
+
+@given(histories(), st.integers(1, 30), st.data())
+def test_transitions_are_the_latest_steps_and_end_only_at_termination(history, limit, data):
+    now = data.draw(st.integers(1, sum(episode.steps for episode in history)))
+    episodes = overlapping(history, now - limit, now)
+    encoded = FrameStack(2, 1, frames=1).encode(episodes)
+
+    batch = Transitions(episodes, encoded, limit, torch.device("cpu")).sample(
+        600, np.random.default_rng(0)
+    )
+
+    steps = batch.rewards
+    assert set(steps.tolist()) == set(range(max(0, now - limit) + 1, now + 1))
+    assert torch.equal(batch.actions[:, 0], steps)
+    assert torch.equal(batch.features[:, 0], steps - 1)
+    assert torch.equal(batch.next_features[:, 0], steps)
+    assert torch.equal(batch.features[:, 1], batch.next_features[:, 1])
+    terminal = {episode.rewards[-1] for episode in history if episode.terminated}
+    assert batch.continues.tolist() == [step not in terminal for step in steps.tolist()]
+
+
+@given(histories(), st.integers(1, 4))
+def test_a_stack_holds_the_latest_frames_of_its_own_episode(episodes, frames):
+    for episode, encoded in zip(episodes, FrameStack(2, 1, frames).encode(episodes), strict=True):
+        for t, features in enumerate(encoded.features):
+            expected = []
+            for then in range(t, t - frames, -1):
+                expected += [*episode.observations[max(then, 0)]]
+                expected += [episode.actions[then - 1, 0] if then > 0 else 0]
+            assert features.tolist() == expected[:-1]
