@@ -34,7 +34,7 @@ class FrontEnd:
 
     def encode(self, episodes: Sequence[Trajectory]) -> list[Encoded]:
         """The features that `step` would give, and the rewards to learn from, in one pass."""
-        encoded = {}
+        encoded: dict[int, Encoded] = {}
         for group in _similar_lengths(episodes):
             members = [episodes[index] for index in group]
             encoded.update(zip(group, self._encode_together(members), strict=True))

@@ -39,7 +39,7 @@ class Spaces:
     def scale(self, actions: Array) -> Array:
         """Actions in [-1, 1] to the task's own range."""
         low, high = np.array(self.action_low), np.array(self.action_high)
-        return (low + (high - low) * (actions + 1.0) / 2).astype(np.float32)
+        return np.asarray(low + (high - low) * (actions + 1.0) / 2, np.float32)
 
 
 class Interaction:

@@ -284,7 +284,7 @@ def configure(
     if preset not in PRESETS:
         raise InputError(f"Unknown preset {preset!r}. Use one of {', '.join(PRESETS)}.")
     # Plain fields go in as overrides, so that the checks see only the final combination.
-    parts = {name: value for name, value in fields.items() if is_dataclass(value)}
+    parts: dict[str, Any] = {name: value for name, value in fields.items() if is_dataclass(value)}
     plain = [f"{name}={value}" for name, value in fields.items() if name not in parts]
     base = replace(TrainConfig(task=task, **PRESETS[preset]), **parts)
     return apply_overrides(base, [*plain, *overrides])
