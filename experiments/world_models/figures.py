@@ -60,8 +60,8 @@ def bound(results: Results) -> Figure:
             colour = _TRACK_COLOURS[track]
             for inside, kind, fill in ((True, "window", colour), (False, "held out", "none")):
                 points = [(p.rhs, p.gap) for p in found.points if p.in_window == inside]
-                look = {"color": colour, "mfc": fill, "ms": 4, "label": f"{track}, {kind}"}
-                axes.plot(*np.reshape(points, (-1, 2)).T, "o", **look)
+                rhs, gap = np.reshape(points, (-1, 2)).T
+                axes.plot(rhs, gap, "o", color=colour, mfc=fill, ms=4, label=f"{track}, {kind}")
             if np.isfinite(found.beta_star):
                 axes.axline((0, 0), slope=found.beta_star, color=colour, lw=1)
         axes.axhline(1, color=style.MUTED, ls="--", lw=1, label="constant bound")

@@ -37,7 +37,8 @@ def measure(
 
     An audit measures only what it has not measured before.
     """
-    arms, rows = [], {}
+    arms = []
+    rows: dict[str, list[Any]] = {}
     for arm in study.arms:
         audits = {
             name: audit_run(
@@ -96,7 +97,8 @@ def _describe_training(folder: Path, steps: int) -> dict[str, Any]:
 
 def random_floor(env: str, episodes: int) -> dict[str, Any]:
     """A uniformly random policy's mean return with its 95% margin, and its Crafter score."""
-    random, returns, earned = np.random.default_rng(0), [], []
+    random, earned = np.random.default_rng(0), []
+    returns: list[float] = []
     with closing(Player(env, seed=[0])) as player:
         while len(returns) < episodes:
             if player.advance(int(random.integers(player.actions)))["is_last"]:

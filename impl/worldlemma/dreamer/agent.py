@@ -17,6 +17,7 @@ from worldlemma.dreamer.architecture import Architecture
 from worldlemma.dreamer.behaviour import ActorCritic
 from worldlemma.dreamer.config import DreamerConfig
 from worldlemma.dreamer.experience import Rows
+from worldlemma.dreamer.layers import MLP
 from worldlemma.dreamer.model import WorldModel, decode_reward
 from worldlemma.dreamer.rssm import State, sample_one_hot
 
@@ -84,8 +85,8 @@ class Agent(nn.Module):
     def _world_model_losses(self, clips: dict[str, Tensor]) -> tuple[dict[str, Tensor], State]:
         model, config = self.world_model, self.config
         assert model.decoder is not None
-        assert model.reward_head is not None
-        assert model.continue_head is not None
+        assert isinstance(model.reward_head, MLP)
+        assert isinstance(model.continue_head, MLP)
         frames = clips["observation"].flatten(0, 1)
         with self._convolution_precision():
             embeddings = model.encode(_images(frames)).float()

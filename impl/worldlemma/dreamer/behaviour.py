@@ -84,8 +84,8 @@ class ActorCritic(nn.Module):
         self, model: WorldModel, state: State, generator: torch.Generator
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Features (T + 1, B, F), actions (T, B, A), and each arrival's reward and survival."""
-        assert model.reward_head is not None
-        assert model.continue_head is not None
+        assert isinstance(model.reward_head, MLP)
+        assert isinstance(model.continue_head, MLP)
         visited, actions = [state.features], []
         for _ in range(self.config.horizon):
             actions.append(sample_one_hot(self.policy(visited[-1]), generator))

@@ -24,7 +24,7 @@ _REACH = 5.0
 _BALL_COLOUR, _PADDLE_COLOUR = (255, 200, 40), (40, 160, 255)
 
 
-class CatchEnv(gymnasium.Env[Frame, int]):
+class CatchEnv(gymnasium.Env[Frame, Any]):
     """Move a paddle left (0), not at all (1) or right (2) to catch falling balls.
 
     Each ball starts anywhere along the top, drifts sideways, bounces off the walls and lands

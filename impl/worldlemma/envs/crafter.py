@@ -31,7 +31,7 @@ class _OrderedGame(crafter.Env):  # type: ignore[misc]
         return np.ascontiguousarray(self.reset())
 
 
-class CrafterEnv(gymnasium.Env[Frame, int]):
+class CrafterEnv(gymnasium.Env[Frame, Any]):
     """Crafter with 64x64 RGB frames and 17 actions. A seed and the actions fix an episode.
 
     Death terminates, and reaching `length` steps truncates. `info["achievements"]` counts how

@@ -19,7 +19,7 @@ Frame = NDArray[np.uint8]
 _REPEAT = 4
 
 
-class PongEnv(gymnasium.Env[Frame, int]):
+class PongEnv(gymnasium.Env[Frame, Any]):
     """`PongNoFrameskip-v4` in grey, with frames of shape (size, size, stack).
 
     One step repeats the action for four emulator frames, takes the brighter of the last two at

@@ -269,7 +269,7 @@ class RunFolder:
 
 def flatten_config(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """A nested configuration as one level, with dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         is_nested = isinstance(value, Mapping)
         flat |= flatten_config(value, f"{prefix}{key}.") if is_nested else {prefix + key: value}
