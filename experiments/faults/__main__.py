@@ -9,7 +9,7 @@ import typer
 
 from experiments.faults import tables
 from experiments.faults.cases import FRAMES, measure_run
-from experiments.faults.scoring import COLUMNS, judge_cases
+from experiments.faults.scoring import COLUMNS, Row, judge_cases
 from experiments.publishing import filled
 from worldlemma._devices import resolve_device
 from worldlemma._errors import InputError
@@ -38,7 +38,8 @@ def run(
     if {path.resolve() for path in fit} & {path.resolve() for path in score}:
         raise InputError("A run is named under both --fit and --score. Keep them apart.")
     runs = [(role, open_run(path)) for role, ps in (("fit", fit), ("score", score)) for path in ps]
-    gate, cases = require_properties(device, override=skip_properties), []
+    gate = require_properties(device, override=skip_properties)
+    cases: list[Row] = []
     for role, opened in runs:
         with progress_bar() as progress:
             count = damaged if role == "score" else 0

@@ -46,7 +46,7 @@ def audit(folder, command, monkeypatch):
     monkeypatch.setattr("worldlemma.report.page.render_page", lambda _runs: "")
 
     def run(*options, out="out", frames="frames.npy"):
-        model = ("--model", "mine.py:load", "--frames", frames)
+        model = ("--model", "mine.py:load", "--frames", frames, "--device", "cpu")
         result = command("audit", "my rün", "--out", out, *model, *options)
         result.json = read(folder / out) if (folder / out / "audit.json").exists() else None
         return result

@@ -1,0 +1,91 @@
+"""The whole command: the demo's report, and time and memory at ten times the usual size."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+
+from worldlemma import open_run
+from worldlemma.cli.demo import RUN
+from worldlemma.training import folder as layout
+from worldlemma.training.tensors import read_checkpoint, write_checkpoint
+
+
+def test_the_demo_gives_the_whole_calibrated_report(command, tmp_path, device):
+    result = command("demo", "--out", tmp_path, "--device", device)
+    assert result.status == 0
+    assert "remaining" in result.err
+    document = json.loads((tmp_path / "audit.json").read_text())
+    assert len(document["checkpoints"]) >= 12
+    assert all(row["return"] is not None and row["kappa"] > 1 for row in document["checkpoints"])
+    assert document["findings"] == []
+    for key in ("calibration", "calibration_corrected"):
+        assert float(document[key]["beta_star"]) >= 1 / 3
+        assert document[key]["held_out_coverage"] is not None
+    assert (tmp_path / "report.html").read_text().count("<svg") > 10
+
+
+def cost(*arguments):
+    """The CPU seconds and the peak gigabytes of one command."""
+    command = [sys.executable, "-m", "worldlemma", *map(str, arguments), "--device", "cpu"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
+
+
+def copies_of_the_demo(folder, checkpoints):
+    """A run of distinct checkpoints, so that none is taken from the cache."""
+    shutil.copytree(RUN, folder, ignore=shutil.ignore_patterns("*.safetensors"))
+    weights = read_checkpoint(open_run(RUN).checkpoints[-1].path)
+    for step in range(1000, 1000 * checkpoints + 1, 1000):
+        write_checkpoint(layout.checkpoint_path(folder, step), weights, {"step": str(step)})
+    return folder
+
+
+def compare(benchmark, what, usual, tenfold):
+    (seconds, memory), (more_seconds, more_memory) = cost(*usual), benchmark.pedantic(cost, tenfold)
+    benchmark.extra_info.update(time_ratio=more_seconds / seconds, peak_gb=more_memory)
+    print(f"\n{what}: {seconds:.0f} s, {memory:.2f} GB")
+    print(f"ten times as many: {more_seconds:.0f} s, {more_memory:.2f} GB")
+    assert more_seconds <= 10 * seconds
+    return memory, more_memory
+
+
+def test_ten_times_the_checkpoints(benchmark, tmp_path):
+    usual, tenfold = (
+        (
+            "audit",
+            copies_of_the_demo(tmp_path / f"{n}", n),
+            "--out",
+            tmp_path / f"out{n}",
+            "--frame-count",
+            64,
+        )
+        for n in (10, 100)
+    )
+    memory, more_memory = compare(benchmark, "10 checkpoints", usual, tenfold)
+    assert more_memory <= 1.15 * memory  # the report holds a row for each
+
+
+def test_ten_times_the_frames(benchmark, tmp_path):
+    run = copies_of_the_demo(tmp_path / "run", 1)
+    frames = open_run(RUN).replay.sample(1000, 1, 0).observations[:, 0]
+    np.save(tmp_path / "frames.npy", np.concatenate([np.roll(frames, k, 2) for k in range(50)]))
+    usual, tenfold = (
+        (
+            "audit",
+            run,
+            "--out",
+            tmp_path / f"{n}",
+            "--frames",
+            tmp_path / "frames.npy",
+            "--frame-count",
+            n,
+        )
+        for n in (5000, 50_000)
+    )
+    assert compare(benchmark, "5,000 frames", usual, tenfold)[1] <= 2.5
