@@ -237,7 +237,17 @@ PRESETS: dict[str, DreamerConfig] = {
     ),
     "catch": DreamerConfig(),
     "crafter": _CRAFTER,
-    "pong": replace(_CRAFTER, env="pong", steps=12_000, checkpoint_every=1_000, envs=1),
+    "pong": replace(
+        _CRAFTER,
+        env="pong",
+        steps=12_000,
+        checkpoint_every=1_000,
+        envs=1,
+        horizon=10,
+        imagine_every=2,
+        reward_weight=10.0,
+        reward_from="posterior",
+    ),
     "crafter-paper": _CRAFTER_PAPER,
     "pong-paper": replace(
         _CRAFTER_PAPER, env="pong-84", steps=1_100_000, envs=16, train_ratio=32.0
