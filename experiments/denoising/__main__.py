@@ -32,7 +32,10 @@ def _cases(study: str) -> dict[str, Case]:
             "MLP, two-term loss": partial(two_modes, score="mlp"),
             "MLP, as printed": partial(two_modes, score="mlp", variant="paper"),
         },
-        "linear": {name: partial(sequences.measure_linear, name) for name in sequences.SYSTEMS},
+        "linear": {"oscillators": partial(sequences.measure_linear, "oscillators")},
+        "systems": {
+            name: partial(sequences.measure_linear, name, updates=50) for name in sequences.SYSTEMS
+        },
         "noise": {name: partial(sequences.measure_noise, name) for name in sequences.SYSTEMS},
         "pendulum": {"noise 0.5": sequences.measure_pendulum},
         "finite": {"six states and a distractor": finite.measure},
@@ -43,7 +46,8 @@ def _cases(study: str) -> dict[str, Case]:
 @app.command()
 def run(
     study: Annotated[
-        Literal["mixtures", "scores", "linear", "noise", "pendulum", "finite"], typer.Argument()
+        Literal["mixtures", "scores", "linear", "systems", "noise", "pendulum", "finite"],
+        typer.Argument(),
     ],
     seeds: Annotated[int, typer.Option(min=1, help="Seeds 0, 1, ... for each case.")] = 1,
     out: Annotated[Path, typer.Option(help="The folder for STUDY.json.")] = RESULTS,

@@ -16,10 +16,12 @@ _LAW = {
     "w1_noisy": "W₁, noisy data",
     "w1_clean": "W₁, clean data",
 }
+_LINEAR = {"raw": "Raw", "kalman": "Kalman", "error": "Filter", "ratio": "Over Kalman"}
 _PAGES = {
-    "denoising.md": {"mixtures": _LAW, "scores": _LAW, "noise": {"error": "Relative error"}},
+    "denoising.md": {"mixtures": _LAW, "noise": {"error": "Relative error"}},
     "causal-states.md": {
-        "linear": {"raw": "Raw", "kalman": "Kalman", "error": "Filter", "ratio": "Over Kalman"},
+        "linear": _LINEAR,
+        "systems": _LINEAR,
         "pendulum": {"raw": "Raw", "error": "Filter", "gain": "Raw over filter"},
         "finite": {
             "rank_correlation": "Rank correlation",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -11,6 +11,9 @@ from worldlemma._errors import InputError
 from worldlemma._progress import Progress
 from worldlemma.cli._terminal import Device, Seed, progress_bar
 from worldlemma.cli.calibrate import Decimal
+
+if TYPE_CHECKING:
+    from worldlemma.datafiles import Array, DataFile
 
 
 def denoise(
@@ -124,17 +127,19 @@ def _destination(source: Path, out: Path) -> Path:
 
 
 def _denoise_rows(
-    data: Any, options: dict[str, Any], updates: int | None, progress: Progress
-) -> tuple[Any, Any]:
+    data: DataFile, options: dict[str, Any], updates: int | None, progress: Progress
+) -> tuple[Array, Array]:
     from worldlemma.csr import Denoiser
 
-    denoiser = Denoiser(**options, **({"updates": updates} if updates else {}))
+    if updates is not None:
+        options = {**options, "updates": updates}
+    denoiser = Denoiser(**options)
     return denoiser.fit(data.values, progress=progress).denoise(data.values), denoiser.noise_std
 
 
 def _filter_sequences(
-    data: Any, options: dict[str, Any], updates: int | None, progress: Progress
-) -> tuple[Any, Any]:
+    data: DataFile, options: dict[str, Any], updates: int | None, progress: Progress
+) -> tuple[Array, Array]:
     import numpy as np
 
     from worldlemma.csr import CausalStateFilter
@@ -146,4 +151,5 @@ def _filter_sequences(
     model.fit(observations, actions, None, updates=updates, progress=progress)
     clean = np.empty_like(data.values)
     clean[np.concatenate(data.episodes)] = np.concatenate(model.denoise(observations, actions))
+    assert model.noise_std is not None
     return clean, model.noise_std

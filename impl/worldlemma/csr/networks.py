@@ -99,7 +99,7 @@ class MixtureScore(ScoreNetwork):
         """The data's spread along each component's axes."""
         if self.axes is None:
             return self.spread
-        return torch.linalg.vector_norm(self.axes * self.spread[:, None], dim=1)
+        return (self.axes * self.spread[:, None]).square().sum(1).sqrt()
 
 
 class _FreeFormScore(ScoreNetwork):
@@ -179,4 +179,6 @@ def score_network(
     """The network of the given kind. `components` and `rotated` concern the mixture alone."""
     if kind == "mixture":
         return MixtureScore(dim, condition_dim, hidden, components, rotated=rotated)
-    return {"mlp": MLPScore, "unet": UNetScore}[kind](dim, condition_dim, hidden)
+    if kind == "mlp":
+        return MLPScore(dim, condition_dim, hidden)
+    return UNetScore(dim, condition_dim, hidden)
