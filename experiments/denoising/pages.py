@@ -18,7 +18,7 @@ _LAW = {
 }
 _LINEAR = {"raw": "Raw", "kalman": "Kalman", "error": "Filter", "ratio": "Over Kalman"}
 _PAGES = {
-    "denoising.md": {"mixtures": _LAW, "noise": {"error": "Relative error"}},
+    "denoising.md": {"mixtures": _LAW, "scores": _LAW, "noise": {"error": "Relative error"}},
     "causal-states.md": {
         "linear": _LINEAR,
         "systems": _LINEAR,
