@@ -97,11 +97,14 @@ def lee(results: Results) -> Figure:
     for (above, below), (title, picture) in zip(grid.T, pictures.items(), strict=False):
         files = [io.BytesIO(base64.b64decode(frame)) for frame in picture["frames"]]
         frames = [np.array(Image.open(file).convert("RGB")) for file in files]
-        above.imshow(np.hstack(frames), interpolation="none")
+        spaced = [np.pad(frame, ((0, 0), (1, 1), (0, 0)), constant_values=255) for frame in frames]
+        above.imshow(np.hstack(spaced), interpolation="none")
         above.set_title(f"{title}: −5°, as is, +5°", fontsize=FONT_SIZE + 1, color=style.INK)
         above.set_axis_off()
         points, moves = np.array(picture["points"]), np.array(picture["displacements"])
         style.style_axes(below).plot(*points.T, ".", color=style.MUTED, ms=3)
         below.quiver(*points.T, *moves.T, angles="xy", scale_units="xy", scale=1, color=COLOURS[0])
+        below.update_datalim(points + moves)
+        below.autoscale_view()
         below.set_xlabel(f"Mean cosine between the moves: {picture['mean_cosine']:.2f}")
     return figure

@@ -208,7 +208,8 @@ def _final(arm: ArmResult) -> str:
 def _number(value: float | None, style: str = ".2f") -> str:
     if value is None or math.isnan(value):
         return _MISSING
-    return format(value, style).replace("inf", "∞")
+    text = format(value, style)
+    return f"{float(text):.0f}" if "e+" in text else text.replace("inf", "∞")
 
 
 def _pair(mean: float | None, margin: float | None) -> str:
