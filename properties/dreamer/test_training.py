@@ -160,7 +160,7 @@ def test_divergence_stops_the_run_before_it_is_saved(tmp_path):
         ("env=nowhere", "catch, crafter"),
         ("steps=7", "Use 8"),
         ("length=1", "at least 2"),
-        ("discount=1.5", "between 0 and 1"),
+        ("discount=1.5", "at least 0 and at most 1"),
         ("train_ratio=inf", "finite"),
         ("replay_size=2", "replay_size"),
         ("model.blocks=3", "divide"),

@@ -27,17 +27,15 @@ from torch.nn.functional import mse_loss, softplus
 from worldlemma.agents.perceptrons import autograd_perceptron
 from worldlemma.agents.sac import SAC, Batch
 from worldlemma.agents.settings import DBCSettings, SACSettings
+from worldlemma.csr.losses import gaussian_w2
 
 
 def bisimulation_loss(
     latents: Tensor, rewards: Tensor, mean: Tensor, std: Tensor, discount: float
 ) -> Tensor:
-    """The loss above, pairing each row with the next. Replay batches are in random order.
-
-    For diagonal Gaussians, W_2² = |μ_i - μ_j|² + |σ_i - σ_j|².
-    """
-    law = torch.cat([mean, std], dim=1).detach()
-    target = (rewards - rewards.roll(1)).abs() + discount * (law - law.roll(1, 0)).norm(dim=1)
+    """The loss above, pairing each row with the next. Replay batches are in random order."""
+    transport = gaussian_w2(mean, std, mean.roll(1, 0), std.roll(1, 0)).detach()
+    target = (rewards - rewards.roll(1)).abs() + discount * transport
     return mse_loss((latents - latents.roll(1, 0)).abs().sum(dim=1), target)
 
 

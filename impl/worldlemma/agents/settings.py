@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from worldlemma._errors import InputError
 from worldlemma.training import apply_overrides
+from worldlemma.training.ranges import POSITIVE, require_range
 
 METHODS = {
     "csr-adm": "CSR-ADM",
@@ -26,21 +27,8 @@ METHODS = {
 """Each method's name and what it is. `TrainConfig.title` adds "corrected" or "as printed"."""
 
 _WITHOUT_FILTER = ("raw", "stack", "dbc", "dmbp")
-_TINY = math.ulp(0.0)
 # Far above real use. They bound what a damaged run.json can make the loader allocate.
 _MAX_WIDTH, _MAX_LAYERS, _MAX_FRAMES = 4096, 8, 256
-
-
-def _require(settings: object, names: str, low: float, high: float = math.inf) -> None:
-    """Each named setting, or each of its entries, is None or finite and in [low, high]."""
-    for name in names.split():
-        value = getattr(settings, name)
-        entries = value if isinstance(value, tuple) else () if value is None else (value,)
-        if value == () or not all(low <= x <= high and math.isfinite(x) for x in entries):
-            least = "positive" if low == _TINY else f"at least {low}"
-            bounds = "" if low == -math.inf else f" and {least}"
-            bounds += "" if high == math.inf else f" and at most {high}"
-            raise InputError(f"The setting {name} is {value}. It must be finite{bounds}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,12 +50,12 @@ class SACSettings:
     def __post_init__(self) -> None:
         if len(self.hidden) > _MAX_LAYERS:
             raise InputError(f"hidden has {len(self.hidden)} layers. Give at most {_MAX_LAYERS}.")
-        _require(self, "hidden", 1, _MAX_WIDTH)
-        _require(self, "replay_size", 1)
-        _require(self, "batch_size", 2)
-        _require(self, "learning_rate updates_per_step initial_temperature", _TINY)
-        _require(self, "discount target_rate", _TINY, 1)
-        _require(self, "target_entropy", -math.inf)
+        require_range(self, "hidden", 1, _MAX_WIDTH)
+        require_range(self, "replay_size", 1)
+        require_range(self, "batch_size", 2)
+        require_range(self, "learning_rate updates_per_step initial_temperature", POSITIVE)
+        require_range(self, "discount target_rate", POSITIVE, 1)
+        require_range(self, "target_entropy", -math.inf)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,10 +74,10 @@ class FilterSettings:
     updates_per_step: float = 0.075
 
     def __post_init__(self) -> None:
-        _require(self, "memory_dim hidden_dim", 1, _MAX_WIDTH)
-        _require(self, "first_updates", 1)
-        _require(self, "learning_rate", _TINY)
-        _require(self, "updates_per_step", 0)
+        require_range(self, "memory_dim hidden_dim", 1, _MAX_WIDTH)
+        require_range(self, "first_updates", 1)
+        require_range(self, "learning_rate", POSITIVE)
+        require_range(self, "updates_per_step", 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,11 +92,11 @@ class DBCSettings:
     bisimulation_weight: float = 0.5
 
     def __post_init__(self) -> None:
-        _require(self, "frames", 1, _MAX_FRAMES)
-        _require(self, "hidden_dim", 1, _MAX_WIDTH)
-        _require(self, "latent_dim", 3, _MAX_WIDTH)  # layer normalisation uses up two
-        _require(self, "learning_rate", _TINY)
-        _require(self, "bisimulation_weight", 0)
+        require_range(self, "frames", 1, _MAX_FRAMES)
+        require_range(self, "hidden_dim", 1, _MAX_WIDTH)
+        require_range(self, "latent_dim", 3, _MAX_WIDTH)  # layer normalisation uses up two
+        require_range(self, "learning_rate", POSITIVE)
+        require_range(self, "bisimulation_weight", 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,12 +115,12 @@ class DMBPSettings:
     updates_per_step: float = 0.25
 
     def __post_init__(self) -> None:
-        _require(self, "history unroll", 1, _MAX_FRAMES)
-        _require(self, "hidden_dim", 1, _MAX_WIDTH)
-        _require(self, "batch_size first_updates", 1)
-        _require(self, "frames", 1, self.history)
-        _require(self, "learning_rate", _TINY)
-        _require(self, "updates_per_step", 0)
+        require_range(self, "history unroll", 1, _MAX_FRAMES)
+        require_range(self, "hidden_dim", 1, _MAX_WIDTH)
+        require_range(self, "batch_size first_updates", 1)
+        require_range(self, "frames", 1, self.history)
+        require_range(self, "learning_rate", POSITIVE)
+        require_range(self, "updates_per_step", 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,12 +164,12 @@ class TrainConfig:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"Unknown method {self.method!r}. Use one of {', '.join(METHODS)}.")
-        _require(self, "steps refresh_every evaluate_every threads", 1)
-        _require(self, "frames", 1, _MAX_FRAMES)
-        _require(self, "evaluation_episodes final_episodes", 1)
-        _require(self, "seed noise reward_noise refresh_growth", 0)
-        _require(self, "warmup", 10)
-        _require(self, "delta", 1, 499)
+        require_range(self, "steps refresh_every evaluate_every threads", 1)
+        require_range(self, "frames", 1, _MAX_FRAMES)
+        require_range(self, "evaluation_episodes final_episodes", 1)
+        require_range(self, "seed noise reward_noise refresh_growth", 0)
+        require_range(self, "warmup", 10)
+        require_range(self, "delta", 1, 499)
         if self.steps <= self.warmup:
             raise InputError(
                 f"The run has {self.steps} steps, but nothing learns in the first {self.warmup}. "

@@ -15,16 +15,9 @@ from worldlemma.dreamer.architecture import (
     Stack,
     Style,
 )
+from worldlemma.training.ranges import require_range
 
 __all__ = ["PRESETS", "DreamerConfig", "ModelSize"]
-
-
-def _require(owner: object, names: str, low: float, high: float = math.inf) -> None:
-    for name in names.split():
-        value = getattr(owner, name)
-        if not (low <= value <= high and math.isfinite(value)):
-            limits = f"at least {low}" if high == math.inf else f"between {low} and {high}"
-            raise InputError(f"The setting {name} is {value}. It must be finite and {limits}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +45,9 @@ class ModelSize:
     """Bins of the reward head and the critic, evenly spaced over [-20, 20] in symlog space."""
 
     def __post_init__(self) -> None:
-        _require(self, "deter hidden groups behaviour_hidden", 1)
-        _require(self, "kernel classes bins", 2)
-        _require(self, "blocks head_layers behaviour_layers", 0)
+        require_range(self, "deter hidden groups behaviour_hidden", 1)
+        require_range(self, "kernel classes bins", 2)
+        require_range(self, "blocks head_layers behaviour_layers", 0)
         if not self.channels or min(self.channels) < 2:
             raise InputError(f"The setting channels is {self.channels}. Give widths of 2 or more.")
         if self.blocks and (self.deter % self.blocks or self.channels[-1] % self.blocks):
@@ -150,11 +143,13 @@ class DreamerConfig:
     device: str | None = None
 
     def __post_init__(self) -> None:
-        _require(self, "steps checkpoint_every envs replay_size batch horizon imagine_every", 1)
-        _require(self, "decode_every", 1)
-        _require(self, "length", 2)
-        _require(self, "seed prefill train_ratio entropy reward_weight tc_weight", 0)
-        _require(self, "learning_rate behaviour_learning_rate discount return_lambda", 0, 1)
+        require_range(
+            self, "steps checkpoint_every envs replay_size batch horizon imagine_every", 1
+        )
+        require_range(self, "decode_every", 1)
+        require_range(self, "length", 2)
+        require_range(self, "seed prefill train_ratio entropy reward_weight tc_weight", 0)
+        require_range(self, "learning_rate behaviour_learning_rate discount return_lambda", 0, 1)
         for name in ("steps", "checkpoint_every"):
             if (value := getattr(self, name)) % self.envs:
                 fitting = math.ceil(value / self.envs) * self.envs
