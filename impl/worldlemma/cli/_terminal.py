@@ -23,7 +23,7 @@ SkipProperties = Annotated[
     typer.Option("--skip-properties", help="Start without a pass of the properties. Recorded."),
 ]
 
-_SECONDS_BETWEEN_LINES = 15.0
+_SECONDS_TO_FIRST_LINE, _SECONDS_BETWEEN_LINES = 1.0, 15.0
 
 
 def new_app(description: str | None = None) -> typer.Typer:
@@ -49,35 +49,41 @@ def run_app(app: typer.Typer, name: str, arguments: Sequence[str] | None = None)
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """Progress with time remaining, on stderr: a bar on a terminal, spaced lines in a log."""
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+
     from rich import progress
     from rich.console import Console
 
-    console = Console(stderr=True, markup=False, highlight=False)
-    bar = progress.Progress(
+    with progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TimeRemainingColumn(),
-        console=console,
+        console=Console(stderr=True),
         transient=True,
         speed_estimate_period=3600,
-        disable=not console.is_terminal,
-    )
-    task = bar.add_task("starting", total=None)
-    last_line = -_SECONDS_BETWEEN_LINES
+    ) as bar:
+        task = bar.add_task("starting", total=None)
+        yield lambda label, done, total: bar.update(
+            task, description=label, completed=done, total=total
+        )
 
-    def report(label: str, done: float, total: float) -> None:
-        nonlocal last_line
-        bar.update(task, description=label, completed=done, total=total)
-        left = bar.tasks[0].time_remaining
-        due = time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES
-        if not console.is_terminal and left and due:
-            last_line = time.monotonic()
-            line = f"{label}: {done / total:.0%}, {timedelta(seconds=left)} remaining"
-            console.print(line, soft_wrap=True)
 
-    if console.is_terminal:
-        with bar:
-            yield report
-    else:
-        yield report
+class _Lines:
+    """Progress for a log. The time remaining assumes the mean pace since the first report."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, float] | None = None
+        self._next_line = 0.0
+
+    def __call__(self, label: str, done: float, total: float) -> None:
+        now = time.monotonic()
+        if self._first is None or done < self._first[1]:
+            self._first, self._next_line = (now, done), now + _SECONDS_TO_FIRST_LINE
+        started, done_before = self._first
+        if now >= self._next_line and done > done_before:
+            self._next_line = now + _SECONDS_BETWEEN_LINES
+            left = timedelta(seconds=round((now - started) * (total - done) / (done - done_before)))
+            print(f"{label}: {done / total:.0%}, {left} remaining", file=sys.stderr, flush=True)
