@@ -45,20 +45,29 @@ def encoder(device):
 
 
 @pytest.fixture(autouse=True)
-def full_precision(monkeypatch):
+def full_precision():
     """In TF32 the baseline's finite differences would be rounding error."""
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    kernels = torch.backends.cudnn.conv
+    before, kernels.fp32_precision = kernels.fp32_precision, "ieee"
+    yield
+    kernels.fp32_precision = before
 
 
-@torch.no_grad()
-def seconds_per_frame(work, x):
-    """The median time of work(frame), which must return a float and so waits for the device."""
-    times, values = [], []
-    for frame in x:
+def between_halves(work, x, subject):
+    """Run subject() between two halves of the baseline, so that a drifting load affects both.
+
+    Gives its result, and the mean time and value of work(frame). That returns a float, and so
+    waits for the device.
+    """
+    seconds, values = 0.0, []
+    for half in (0, 1):
         start = time.perf_counter()
-        values.append(work(frame[None]))
-        times.append(time.perf_counter() - start)
-    return float(np.median(times)), float(np.mean(values))
+        with torch.no_grad():
+            values += [work(frame[None]) for frame in x[half::2]]
+        seconds += time.perf_counter() - start
+        if half == 0:
+            result = subject()
+    return result, seconds / len(x), float(np.mean(values))
 
 
 def test_fast_protocol(benchmark, encoder, frames, device):
@@ -72,9 +81,12 @@ def test_fast_protocol(benchmark, encoder, frames, device):
         return float(gains.max() / (gains.min() + 1e-8))
 
     # 200 frames fix the reference κ to about 0.6%, and 5,000 would take minutes.
-    each, kappa = seconds_per_frame(batched_probes, frames[::25].to(device))
     wl.audit_encoder(encoder, frames[:8])
-    fast = benchmark.pedantic(wl.audit_encoder, (encoder, frames), rounds=3)
+    fast, each, kappa = between_halves(
+        batched_probes,
+        frames[::25].to(device),
+        lambda: benchmark.pedantic(wl.audit_encoder, (encoder, frames), rounds=2),
+    )
     speedup = FRAMES * each / benchmark.stats["median"]
 
     with torch.no_grad():
@@ -99,11 +111,15 @@ def test_fast_protocol(benchmark, encoder, frames, device):
 
 
 def test_paper_protocol(benchmark, encoder, frames, device):
-    x = frames[::25].to(device)
+    x = frames[::10].to(device)  # on fewer, the corrected figures, a fixed cost, would stand out
     # A frame needs its own latent, 128 probes and 8 transforms.
     batch = x[:137].to(memory_format=torch.channels_last)
-    each, _ = seconds_per_frame(lambda _frame: float(encoder(batch)[0, 0]), x[:100])
-    paper = benchmark.pedantic(wl.audit_encoder, (encoder, x, "paper"), rounds=1)
+    wl.audit_encoder(encoder, x[:8])
+    paper, each, _ = between_halves(
+        lambda _frame: float(encoder(batch)[0, 0]),
+        x,
+        lambda: benchmark.pedantic(wl.audit_encoder, (encoder, x, "paper")),
+    )
     overhead = benchmark.stats["median"] / (len(x) * each)
     benchmark.extra_info.update(overhead=overhead)
     print(f"\npaper protocol on {device}: {overhead:.2f}x bare forward passes")

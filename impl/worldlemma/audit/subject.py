@@ -17,7 +17,7 @@ RowEncoder = Callable[[Tensor, Tensor], Tensor]
 """Encodes a batch, told which input each of its rows stands in for."""
 
 # Input entries a batch. On a CPU, activations that fit the cache outrun large batches.
-_BATCH_ENTRIES = {"cpu": 32 * 64 * 64 * 3, "cuda": 128 * 64 * 64 * 3}
+_BATCH_ENTRIES = {"cpu": 64 * 64 * 64 * 3, "cuda": 128 * 64 * 64 * 3}
 _LARGEST = 1e15  # beyond it, sums of squares overflow float32
 
 
