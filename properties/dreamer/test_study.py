@@ -38,7 +38,9 @@ def test_a_held_out_run_is_no_part_of_its_own_curve():
 
 def test_a_gain_in_every_run_gets_the_smallest_p_value():
     gains = np.array([[1.0, -1, 0, np.nan]] * 5)
-    assert adjusted_p_values(gains) == pytest.approx([1 / 32, 1, 1, np.nan], nan_ok=True)
+    assert adjusted_p_values(gains[:, :1]) == pytest.approx([1 / 32])
+    # The second column does as well when every sign is flipped, which doubles the first's p.
+    assert adjusted_p_values(gains) == pytest.approx([2 / 32, 1, 1, np.nan], nan_ok=True)
 
 
 def test_the_contest_finds_a_planted_predictor_and_no_other():
