@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -99,7 +99,10 @@ def random_rollouts(
     """
     seeds = _episode_seeds(seed, episodes)
     twin_options = options | {"reward_noise": 0.0}
-    with make_env(task, noise=noise, **options) as env, make_env(task, **twin_options) as twin:
+    with (
+        closing(make_env(task, noise=noise, **options)) as env,
+        closing(make_env(task, **twin_options)) as twin,
+    ):
         env.action_space.seed(seed)
         return [_roll_out(env, twin, episode_seed) for episode_seed in seeds]
 

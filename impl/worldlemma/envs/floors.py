@@ -6,6 +6,7 @@ A blind policy earns the same on a task's -P and -V views, at every noise level.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,7 +40,7 @@ class _Blind:
 
 
 def _action_space(task: str) -> Box:
-    with make_env(task) as env:
+    with closing(make_env(task)) as env:
         if not isinstance(env.action_space, Box):
             raise InputError(f"{task} has the action space {env.action_space}. A Box is needed.")
         return env.action_space
@@ -73,7 +74,7 @@ def search_constant_action(task: str, *, tries: int = 150, seed: int = 0) -> NDA
     """
     space, random = _action_space(task), np.random.default_rng(seed)
     space.seed(seed)
-    candidates = [np.zeros(space.shape)]
+    candidates: list[NDArray[np.floating]] = [np.zeros(space.shape)]
     candidates += [space.sample() * 10 ** random.uniform(-1.5, 0) for _ in range(tries)]
     episodes = 1
     while len(candidates) > 1:
