@@ -6,7 +6,14 @@ import torch
 from worldlemma.audit.findings import diagnose, verdict
 from worldlemma.audit.layers import inspect_layers
 
-LAYER = {"name": "conv", "dead": 0.0, "copied": 0.0, "rank": 30.0, "full_rank": 32}
+LAYER = {
+    "name": "conv",
+    "dead": 0.0,
+    "copied": 0.0,
+    "rank": 30.0,
+    "full_rank": 32,
+    "roughness": 0.9,
+}
 HEALTHY = {
     "units": 256,
     "spread": 5.0,
@@ -61,6 +68,7 @@ def test_two_checkpoints_show_what_one_cannot(change, kind):
         ({"duplicated": 0.9}, "entanglement"),
         ({"aliasing": 3.0}, "symmetry"),
         ({"layers": [LAYER | {"rank": 2.0}]}, "collapse"),
+        ({"layers": [LAYER | {"rank": 2.0, "roughness": 1.9}]}, "symmetry"),
     ],
 )
 def test_a_gross_fault_needs_no_history(change, kind):
@@ -84,6 +92,18 @@ def test_a_fault_from_the_start_does_not_hide_a_later_one():
     assert (1, "stretch") in found(idle, idle | {"sigma_max": 50.0})
 
 
+def test_stretch_leads_when_the_whole_latent_is_magnified():
+    magnified = {"sigma_max": 50.0, "spread": 250.0, "dormant": 0.3}
+    assert found({}, magnified) == [(1, "stretch"), (1, "dead_units")]
+
+
+@pytest.mark.parametrize(("sign", "roughness"), [(1, 0), (-1, 2)])
+def test_roughness_runs_from_flat_filters_to_checkerboards(sign, roughness):
+    layer, taps = torch.nn.Conv2d(3, 4, 4), torch.tensor([1.0, sign, 1, sign])
+    layer.weight.data[:] = taps.outer(taps)
+    assert inspect_layers(lambda: layer(torch.ones(3, 4, 4)), None)[0]["roughness"] == roughness
+
+
 def test_early_learning_is_no_collapse():
     assert found({}, {"effective_rank": 5.0, "spread": 30.0}) == []
 
@@ -102,5 +122,12 @@ def test_layers_are_described_without_their_zero_and_copied_filters():
     network["used"].weight.data = torch.eye(6)[[0, 1, 2, 3, 3, 0, 0, 0]]
     network["used"].weight.data[5:] = 0
     assert inspect_layers(lambda: network["used"](torch.ones(6)), network) == [
-        {"name": "used", "dead": 3 / 8, "copied": 2 / 8, "rank": pytest.approx(4), "full_rank": 4}
+        {
+            "name": "used",
+            "dead": 3 / 8,
+            "copied": 2 / 8,
+            "rank": pytest.approx(4),
+            "full_rank": 4,
+            "roughness": None,
+        }
     ]

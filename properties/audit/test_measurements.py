@@ -46,6 +46,17 @@ def test_printed_tc_is_the_formula_on_either_side_of_square(shape):
     assert dependence.paper_total_correlation(z) == pytest.approx(expected, rel=1e-9)
 
 
+def test_a_singular_float32_covariance_gives_no_finite_figure_in_nats():
+    z = gaussian(32, 64)
+    assert dependence.gaussian_total_correlation(z) == math.inf
+    assert dependence.debiased_total_correlation(z) is None
+    shrunk = dependence.gaussian_total_correlation(z, shrinkage=0.05)
+    with_a_constant = torch.cat([z, torch.full((32, 1), 0.1)], dim=1)
+    assert dependence.gaussian_total_correlation(with_a_constant, shrinkage=0.05) == pytest.approx(
+        shrunk
+    )
+
+
 def test_every_figure_is_catalogued_and_has_an_interval_or_a_reason():
     m = dataclasses.asdict(wl.audit_encoder(small_cnn(), images(60)))
     figures = m.keys() - {"intervals", "unmeasured", "notes"}

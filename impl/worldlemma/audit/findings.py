@@ -34,6 +34,7 @@ LAYER_RANK_NULL = 0.1
 DORMANT_NULL = 0.45
 DUPLICATED_NULL = 0.5
 ALIASING_NULL = 2.2
+ROUGHNESS_NULL = 1.5
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ def _collapse(case: _Case) -> Iterator[str]:
     for name, layer in case.layers():
         share = layer.row["rank_share"]
         low = share is not None and share <= LAYER_RANK_NULL
-        if low or layer.since("rank_share", max).fell(LAYER_RANK_FALL):
+        fell = low or layer.since("rank_share", max).fell(LAYER_RANK_FALL)
+        if fell and not layer.exceeds("roughness", ROUGHNESS_NULL):  # which is named as such
             rank, full = layer.row["rank"], layer.row["full_rank"]
             yield f"The weights of {name} have an effective rank of {rank:.3g} out of {full}."
 
@@ -161,6 +163,12 @@ def _symmetry(case: _Case) -> Iterator[str]:
         yield f"Aliasing rose {aliasing:.2f}, {scale}."
     elif case.exceeds("aliasing", ALIASING_NULL):
         yield f"Aliasing is {case.row['aliasing']:.2f}, {scale}."
+    for name, layer in case.layers():
+        if layer.exceeds("roughness", ROUGHNESS_NULL):
+            yield (
+                f"The filters of {name} have a roughness of {layer.row['roughness']:.2f}, "
+                "where random ones have 1 and a checkerboard 2."
+            )
 
 
 def _stretch(case: _Case) -> Iterator[str]:
@@ -199,7 +207,7 @@ _KINDS = {
     ),
     "symmetry": _Kind(
         _symmetry,
-        "The latent jumps erratically when the frame moves by one pixel.",
+        "The encoder aliases: a one-pixel shift can change the latent erratically.",
         "Look for high-frequency patterns in the first filters. Blur or pool before each stride, "
         "or train with random shifts.",
         follows_collapse=True,
@@ -223,6 +231,8 @@ def judge(row: Row, history: Sequence[Row], *, nulls: bool = True) -> list[Findi
         explained = kind.follows_collapse and any(f.kind == "collapse" for f in findings)
         if not explained and (evidence := tuple(kind.evidence(case))):
             findings.append(Finding(row["step"], name, kind.message, evidence, kind.remedy))
+    if case.since("spread").rose(SIGMA_RISE):  # a magnified latent also saturates its units
+        findings.sort(key=lambda finding: finding.kind != "stretch")
     return findings
 
 

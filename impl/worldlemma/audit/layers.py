@@ -25,7 +25,9 @@ def inspect_layers(run_once: Callable[[], object], root: nn.Module | None) -> li
     - `dead`: the share of filters that are zero;
     - `copied`: the share that are a copy of another;
     - `rank`: the effective rank of the remaining distinct filters, and `full_rank`, the most
-      that it could be.
+      that it could be;
+    - `roughness`: for a kernel, 1 less the correlation between neighbouring taps. It is near 0
+      for smooth filters, 1 for random ones and 2 for a checkerboard.
     """
     used: dict[nn.Module, None] = {}
     with register_module_forward_pre_hook(lambda module, _inputs: used.setdefault(module)):
@@ -39,7 +41,7 @@ def inspect_layers(run_once: Callable[[], object], root: nn.Module | None) -> li
     ]
 
 
-def _describe(weight: Tensor) -> dict[str, float]:
+def _describe(weight: Tensor) -> dict[str, float | None]:
     filters = weight.detach()[evenly_spaced(len(weight), _MOST_FILTERS)].flatten(1).double().cpu()
     gram = filters @ filters.T
     squares = gram.diagonal()
@@ -54,4 +56,13 @@ def _describe(weight: Tensor) -> dict[str, float]:
         "copied": int((same.sum(1) > 1).sum()) / len(filters),
         "rank": float(entropy.exp()) if len(singular) else 0.0,
         "full_rank": min(len(singular), filters.shape[1]),
+        "roughness": _roughness(weight.detach()),
     }
+
+
+def _roughness(weight: Tensor) -> float | None:
+    """None unless the weight is a 2-D kernel with enough taps to tell."""
+    if weight.ndim != 4 or min(weight.shape[2:]) < 3 or weight.numel() < 100 or not weight.any():
+        return None
+    steps = sum(float(weight.diff(dim=axis).square().mean()) for axis in (2, 3))
+    return steps / (4 * float(weight.square().mean()))
