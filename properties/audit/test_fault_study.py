@@ -1,0 +1,54 @@
+"""The planted-fault study: its damage, its scoring, and the figures that the manual quotes."""
+
+import pytest
+import torch
+
+from experiments.faults import tables
+from experiments.faults.planting import FAULTS, plant
+from experiments.faults.scoring import alarms, baseline_thresholds
+from experiments.publishing import filled
+from worldlemma import open_run
+from worldlemma.audit.checkpoint import Bench, Method
+from worldlemma.audit.findings import diagnose
+from worldlemma.audit.frames import FrameSet
+from worldlemma.cli.demo import RUN
+
+
+@pytest.fixture(scope="module")
+def demo():
+    """The demo agent's last model, a bench, and the row of the checkpoint before."""
+    run = open_run(RUN)
+    frames = FrameSet(run.replay.sample(32, 1, 0).observations[:, 0], None)
+    bench = Bench(frames, Method(), torch.device("cpu"))
+    return (
+        run.checkpoints[-1].load(),
+        bench,
+        bench.measure(run.checkpoints[-2].load()) | {"step": 1},
+    )
+
+
+@pytest.mark.parametrize("fault", [None, *FAULTS])
+def test_each_strong_fault_is_named_in_a_run_of_two_checkpoints(demo, fault):
+    model, bench, before = demo
+    after = bench.measure(plant(model, fault, "strong") if fault else model) | {"step": 2}
+    leading = [(finding.step, finding.kind) for finding in diagnose([before, after])][:1]
+    assert leading == ([(2, FAULTS[fault].kind)] if fault else [])
+
+
+def test_baselines_get_their_thresholds_from_the_fitting_runs_alone():
+    def case(role, moved, fault=""):
+        names = ("kappa", "tc", "lee", "reconstruction_mse")
+        return {"role": role, "fault": fault, **dict.fromkeys(names, moved)}
+
+    cases = [case("fit", k) for k in range(1, 21)] + [
+        case("score", 99),
+        case("fit", 99, "aliasing"),
+    ]
+    thresholds = baseline_thresholds(cases)
+    assert set(thresholds.values()) == {19}
+    assert alarms(case("score", 1) | {"tc": 20, "lee": 30}, thresholds) == ["lee", "tc"]
+
+
+def test_the_manual_quotes_the_committed_results():
+    blocks = tables.blocks(tables.read_cases(tables.COMMITTED))
+    assert tables.PAGE.read_text("utf-8") == filled(tables.PAGE, blocks)
