@@ -1,0 +1,36 @@
+"""`python -m experiments.control`: publish finished sweeps in the manual."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from experiments.control.page import COMMITTED, PAGE, blocks, figure_path
+from experiments.publishing import filled
+from worldlemma import sweep
+from worldlemma._storage import write_file, write_json
+from worldlemma.cli._terminal import new_app, run_app
+from worldlemma.report.style import save_figure
+
+app = new_app()
+
+
+@app.command()
+def publish(
+    sweeps: Annotated[
+        list[Path] | None, typer.Argument(help="Sweep folders to adopt, named after their presets.")
+    ] = None,
+) -> None:
+    """Regenerate the manual's tables and curves from the committed result files."""
+    for folder in sweeps or []:
+        write_json(COMMITTED / f"{folder.resolve().name}.json", sweep.read_results(folder))
+    for file in sorted(COMMITTED.glob("*.json")):
+        if (results := sweep.read_results(file))["training"]:
+            save_figure(sweep.plot_curves(results), PAGE.parent / figure_path(file))
+    write_file(PAGE, filled(PAGE, blocks()))
+
+
+if __name__ == "__main__":
+    run_app(app, "python -m experiments.control")
