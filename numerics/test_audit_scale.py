@@ -1,13 +1,11 @@
 """The whole command: the demo's report, and time and memory at ten times the usual size."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 
+from numerics.processes import cost_of
 from worldlemma import open_run
 from worldlemma.cli.demo import RUN
 from worldlemma.training import folder as layout
@@ -30,11 +28,8 @@ def test_the_demo_gives_the_whole_calibrated_report(command, tmp_path, device):
 
 def cost(*arguments):
     """The CPU seconds and the peak gigabytes of one command."""
-    command = [sys.executable, "-m", "worldlemma", *map(str, arguments), "--device", "cpu"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
+    seconds, peak = cost_of("-m", "worldlemma", *arguments, "--device", "cpu")
+    return seconds, peak / 1e9
 
 
 def copies_of_the_demo(folder, checkpoints):

@@ -4,31 +4,21 @@ import json
 import os
 import pickle
 import shutil
-import subprocess
-import sys
 import time
 
 import numpy as np
 import pytest
 import yaml
 
+from numerics.processes import cost_of
 from properties.runs import writers
 from worldlemma import open_run
 
 GB = 10**9
 
-# A child inherits its parent's peak, so a small process stands between pytest and the command.
-PEAK_OF_COMMAND = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-print(peak if sys.platform == "darwin" else 1024 * peak)
-"""
-
 
 def peak_bytes(*arguments):
-    command = [sys.executable, "-c", PEAK_OF_COMMAND, sys.executable, *map(str, arguments)]
-    return int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return cost_of(*arguments).peak_bytes
 
 
 def size200m_layers():
