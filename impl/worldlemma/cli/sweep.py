@@ -76,8 +76,9 @@ def sweep(
     from worldlemma.sweep.grid import split_setting
 
     if source is None:
-        for name, path in sweeps.list_presets().items():
-            print(f"{name:<14}{path}")
+        presets = sweeps.list_presets()
+        for name, path in presets.items():
+            print(f"{name:<{max(map(len, presets))}}  {path}")
         return
     grid = sweeps.load_sweep(source, settings or [])
     if dry_run or out is None:
