@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from experiments.control.page import COMMITTED, PAGE, blocks, figure_path
+from experiments.control.page import COMMITTED, PAGE, blocks, committed, figure_path
 from experiments.publishing import filled
 from worldlemma import sweep
 from worldlemma._storage import write_file, write_json
@@ -26,9 +26,9 @@ def publish(
     """Regenerate the manual's tables and curves from the committed result files."""
     for folder in sweeps or []:
         write_json(COMMITTED / f"{folder.resolve().name}.json", sweep.read_results(folder))
-    for file in sorted(COMMITTED.glob("*.json")):
-        if (results := sweep.read_results(file))["training"]:
-            save_figure(sweep.plot_curves(results), PAGE.parent / figure_path(file))
+    for name, results in committed().items():
+        if figure := figure_path(name, results):
+            save_figure(sweep.plot_curves(results), PAGE.parent / figure)
     write_file(PAGE, filled(PAGE, blocks()))
 
 

@@ -4,23 +4,33 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from experiments.control.tuning import tuning_table
 from experiments.publishing import DOCS
 from worldlemma import sweep
+from worldlemma.sweep.results import Results
 
 COMMITTED = Path(__file__).resolve().parent / "results"
 PAGE = DOCS / "control-study.md"
+_TUNING = "tuning-"
 
 
-def figure_path(results_file: Path) -> str:
-    """Where a sweep's learning curves go, relative to the page."""
-    return f"images/control/{results_file.stem}.svg"
+def committed() -> dict[str, Results]:
+    """Each committed sweep's results, by the name of its preset."""
+    return {file.stem: sweep.read_results(file) for file in sorted(COMMITTED.glob("*.json"))}
+
+
+def figure_path(name: str, results: Results) -> str | None:
+    """Where a sweep's learning curves go, relative to the page. None if the page shows none."""
+    has_curves = results["training"] and not name.startswith(_TUNING)
+    return f"images/control/{name}.svg" if has_curves else None
 
 
 def blocks() -> dict[str, str]:
     """Each committed sweep's tables and curves, by the name of its preset."""
     texts = {}
-    for file in sorted(COMMITTED.glob("*.json")):
-        results = sweep.read_results(file)
-        curves = f"![Learning curves]({figure_path(file)})\n\n" if results["training"] else ""
-        texts[file.stem] = curves + sweep.markdown_tables(results).strip()
+    for name, results in committed().items():
+        figure = figure_path(name, results)
+        curves = f"![Learning curves]({figure})\n\n" if figure else ""
+        tables = tuning_table if name.startswith(_TUNING) else sweep.markdown_tables
+        texts[name] = curves + tables(results).strip()
     return texts

@@ -19,6 +19,8 @@ PRESET_JOBS = {
     "study-hopper": 5 * 3,
     "study-short": 5,
     "study-denoising": 6 * 3 + 5,
+    "tuning-pendulum": 2 * 5 * 4,
+    "tuning-hopper": 5 * 3,
 }
 
 
@@ -119,4 +121,5 @@ def test_an_unknown_name_lists_the_presets(command):
     ran = command("sweep", "figure-9", "--dry-run")
     assert ran.status == 2
     assert "figure-2-cpu" in ran.err
-    assert "figure-2-cpu.toml" in command("sweep").out
+    listed = dict(line.split(maxsplit=1) for line in command("sweep").out.splitlines())
+    assert listed == {name: str(path) for name, path in list_presets().items()}
