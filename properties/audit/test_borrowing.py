@@ -8,6 +8,7 @@ from torch import nn
 
 import worldlemma as wl
 from properties.audit.encoders import gaussian, images, seeded, small_cnn
+from worldlemma.audit.transforms import ROTATION_STEP, rotate
 
 
 def training_network():
@@ -79,15 +80,60 @@ def test_a_model_with_an_encode_method_is_measured_through_it():
     assert wl.audit_encoder(Model(), gaussian(20, 4)).sigma_max == pytest.approx(3)
 
 
-def test_a_recurrent_encoder_has_a_jacobian():
-    lstm, x = seeded(lambda: nn.LSTM(3, 5, batch_first=True)), gaussian(4, 6)
+def dense_sigma_max(encode, x):
+    """The mean largest singular value of the whole Jacobians."""
+    dense = [torch.autograd.functional.jacobian(encode, row[None])[0].flatten(1) for row in x]
+    return float(torch.linalg.matrix_norm(torch.stack(dense), ord=2).mean())
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.GRUCell])
+def test_a_recurrent_encoder_has_a_jacobian(layer, device):
+    network, x = seeded(lambda: layer(3, 5)), gaussian(4, 6)
 
     def encode(x):
-        return lstm(x.view(-1, 2, 3))[0][:, -1]
+        steps = x.view(-1, 2, 3).transpose(0, 1)
+        if layer is nn.GRUCell:
+            return network(steps[1], network(steps[0]))
+        return network(steps)[0][-1]
 
-    dense = [torch.autograd.functional.jacobian(encode, row[None])[0, :, 0] for row in x]
-    expected = float(torch.linalg.matrix_norm(torch.stack(dense), ord=2).mean())
-    assert wl.audit_encoder(encode, x).sigma_max == pytest.approx(expected, rel=2e-3)
+    expected = dense_sigma_max(encode, x)
+    network.to(device)
+    m = wl.audit_encoder(encode, x, device=device)
+    assert m.sigma_max == pytest.approx(expected, rel=2e-3)  # Lanczos stops at a residual of 1%
+
+
+class LikeCudnnInEvalMode(torch.autograd.Function):
+    """Doubles, and has no backward pass if cuDNN was on during the forward one."""
+
+    @staticmethod
+    def forward(context, x):
+        context.fused = torch.backends.cudnn.enabled
+        return 2 * x
+
+    @staticmethod
+    def backward(context, gradient):
+        if context.fused:
+            raise RuntimeError("no backward pass in eval mode")
+        return 2 * gradient
+
+
+def test_derivatives_are_taken_without_cudnn_which_is_then_on_again():
+    m = wl.audit_encoder(LikeCudnnInEvalMode.apply, gaussian(4, 2000))
+    assert (m.sigma_max, m.notes) == (pytest.approx(2), ())
+    assert torch.backends.cudnn.enabled
+
+
+def test_warps_need_no_forward_derivative_in_the_audit_or_in_the_encoder():
+    x, weights = images(6, size=8).double(), gaussian(7, 192, dtype=torch.float64)
+
+    def encode(x):
+        return rotate(x, 0.3).flatten(1) @ weights.T
+
+    m = wl.audit_encoder(encode, x, protocol="paper")
+    # The encoder is linear, so it is its own derivative along the images' tangent.
+    tangent = (rotate(x, ROTATION_STEP) - rotate(x, -ROTATION_STEP)) / (2 * ROTATION_STEP)
+    assert m.lee_rotation == pytest.approx(float(encode(tangent).norm(dim=1).mean()))
+    assert m.sigma_max == pytest.approx(dense_sigma_max(encode, x), rel=2e-3)
 
 
 class DifferentiableOnce(torch.autograd.Function):
@@ -114,6 +160,25 @@ def test_sigma_max_of_a_large_encoder_without_gradients_is_unmeasured():
     m = wl.audit_encoder(lambda x: x.detach()[..., ::8, ::8], images(size=32))
     assert m.sigma_max is None
     assert "No gradient" in m.unmeasured["sigma_max"]
+
+
+@pytest.mark.parametrize("sharpness", [1, 7])
+def test_an_encoder_that_samples_a_one_hot_is_refused_and_its_probabilities_are_not(sharpness):
+    # At 7, one draw in 500 is not the likeliest class, so the first few answers all agree.
+    x = torch.eye(3).repeat(10, 1) + 0.01 * gaussian(30, 3)
+
+    def classes(x):
+        return torch.distributions.OneHotCategorical(logits=sharpness * x)
+
+    def discards_its_sample(x):
+        return classes(x).probs + 0 * classes(x).sample()
+
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        with pytest.raises(wl.InputError, match="probabilities in place of a sample"):
+            wl.audit_encoder(lambda x: classes(x).sample(), x)
+    expected = wl.audit_encoder(lambda x: classes(x).probs, x)
+    assert wl.audit_encoder(discards_its_sample, x) == expected
 
 
 def test_a_seed_fixes_the_result():

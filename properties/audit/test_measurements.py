@@ -51,7 +51,16 @@ def test_a_singular_float32_covariance_gives_no_finite_figure_in_nats():
     assert dependence.gaussian_total_correlation(z) == math.inf
     assert dependence.debiased_total_correlation(z) is None
     shrunk = dependence.gaussian_total_correlation(z, shrinkage=0.05)
+    # Shrinkage is a ridge on the joint term and on the marginal ones, which stay at log 1.
+    ridged = 0.95 * np.corrcoef(z.double().T) + 0.05 * np.eye(64)
+    assert shrunk == pytest.approx(-np.linalg.slogdet(ridged)[1] / 2, rel=1e-10)  # past float32
     with_a_constant = torch.cat([z, torch.full((32, 1), 0.1)], dim=1)
+    m = wl.audit_encoder(lambda x: x, with_a_constant)
+    assert (m.tc, m.tc_debiased) == (-math.inf, None)
+    assert (
+        "32 distinct latents cannot give a correlation matrix of 64" in m.unmeasured["tc_debiased"]
+    )
+    assert abs(m.tc_score) < 0.1 * m.tc_null  # the shuffled units show the same dependence
     assert dependence.gaussian_total_correlation(with_a_constant, shrinkage=0.05) == pytest.approx(
         shrunk
     )

@@ -77,6 +77,17 @@ def borrowed(encoder: object, device: torch.device, dtype: torch.dtype) -> Itera
 
 
 @contextmanager
+def without_cudnn() -> Iterator[None]:
+    """Use torch's own CUDA kernels: cuDNN's recurrent ones have no backward pass in eval mode."""
+    # `cudnn.flags` would also reset the precision that `borrowed` has set.
+    enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = enabled
+
+
+@contextmanager
 def _uncompiled() -> Iterator[None]:
     """Run compiled code eagerly: an audit would use up its recompilations, and gain nothing."""
     if "torch._dynamo" not in sys.modules:  # then nothing is compiled, and the import is slow

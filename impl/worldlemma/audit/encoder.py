@@ -25,7 +25,7 @@ from worldlemma.audit.scatter import Scatter
 from worldlemma.audit.subject import Subject
 from worldlemma.audit.symmetry import measure_symmetry
 from worldlemma.audit.transforms import Transform
-from worldlemma.protocols import Encoder
+from worldlemma.protocols import Encoder, SequenceModel
 
 ProtocolName = Literal["fast", "paper"]
 
@@ -88,7 +88,8 @@ def audit_encoder(
         encoder: Any torch callable, or an object with an `encode` method. Its output is
             flattened to (B, E).
         inputs: Floats, scaled as the encoder expects: images (B, C, H, W) or vectors (B, D).
-            If they come from episodes, keep them in time order.
+            If they come from episodes, keep them in time order. A world model from `open_run`
+            expects images in [0, 1], and any other range is refused.
         protocol: "paper" probes and transforms every input. "fast" samples inputs until κ and
             LEE are known to 1.5%, within a budget. TC uses every input in both.
         seed: Seeds the probes and the sampling.
@@ -119,6 +120,8 @@ def audit_encoder(
         )
     data = Inputs(stored)
     _check_symmetries(data, transforms, region)
+    if isinstance(getattr(encode, "__self__", None), SequenceModel):
+        data.require_pixels()
 
     module = owner(encode)
     weight = next(module.parameters(), stored) if module is not None else stored

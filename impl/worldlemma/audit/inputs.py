@@ -15,6 +15,7 @@ from worldlemma._errors import InputError
 
 PRINCIPAL_DIRECTIONS = 16
 _PRINCIPAL_ENTRIES = 256 * 64 * 64 * 3  # what the directions are fitted on: 256 Crafter frames
+_OVERSHOOT = 1e-5  # rounding in a resize
 
 
 def as_tensor(observations: NDArray[Any]) -> Tensor:
@@ -56,6 +57,17 @@ class Inputs:
     def __getitem__(self, rows: Tensor) -> Tensor:
         """A copy of those rows, as floats."""
         return as_float(self._stored[rows.to(self._stored.device)], self.dtype)
+
+    def require_pixels(self) -> None:
+        """Refuse images outside [0, 1], the range that `protocols.Encoder` is promised."""
+        if not self.are_images or self._stored.dtype == torch.uint8:
+            return
+        low, high = map(float, self._stored.aminmax())
+        if low < -_OVERSHOOT or high > 1 + _OVERSHOOT:
+            raise InputError(
+                f"The frames range from {low:g} to {high:g}. Scale them to [0, 1], without "
+                "centring them: the model does that itself."
+            )
 
     @cached_property
     def principal_directions(self) -> Tensor:

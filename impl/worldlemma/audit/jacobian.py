@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from worldlemma.audit import estimate
+from worldlemma.audit.borrow import without_cudnn
 from worldlemma.audit.estimate import Figures, Unmeasured
 from worldlemma.audit.subject import EncoderError, Subject
 
@@ -35,10 +36,10 @@ class Jacobians:
         self.has_transpose = self.is_exact = False
         self.scales = torch.ones_like(self.start[:, :1])
         """(B, 1): a power of two near each Jacobian's size, to keep its powers within range."""
-        # cuDNN's recurrent kernels have no backward pass in eval mode; they raise, as other
-        # layers without a derivative do.
+        # A layer without a derivative raises.
         with torch.enable_grad(), suppress(RuntimeError, EncoderError):
-            self._z = subject(self._x, rows)
+            with without_cudnn():  # the forward pass decides a recurrent layer's backward kernel
+                self._z = subject(self._x, rows)
             u = torch.randn(self._z.shape, generator=generator).to(self._z)
             pulled = self.pull(u)
             if not pulled.isfinite().all():  # as from a square root at zero

@@ -12,7 +12,7 @@ from worldlemma._errors import InputError
 from worldlemma.audit import estimate
 from worldlemma.audit.estimate import Estimate, Figures, Unmeasured
 from worldlemma.audit.inputs import as_float, as_tensor
-from worldlemma.protocols import Clips, SequenceModel
+from worldlemma.protocols import Clips, SequenceModel, Trace
 
 ERRORS = ("one_step_mse", "reconstruction_mse", "reward_mae")
 _CLIPS_AT_ONCE = 16
@@ -56,6 +56,7 @@ def filter_clips(model: SequenceModel, clips: Clips, device: torch.device) -> Fi
                 f"The model's trace fails on clips of shape {tuple(inputs.shape)} with actions "
                 f"{tuple(actions.shape)}: {type(error).__name__}: {error}."
             ) from error
+        _check_trace(trace, inputs)
         contexts.append(trace.context.flatten(0, 1))
         errors["one_step_mse"].append((trace.posterior - trace.prior).square().mean(-1))
         if trace.reconstruction is not None:
@@ -75,6 +76,30 @@ def filter_clips(model: SequenceModel, clips: Clips, device: torch.device) -> Fi
     if np.isnan(clips.rewards).any():
         figures["reward_mae"] = Unmeasured("The frames came without their rewards.")
     return Filtered(figures, torch.cat(contexts))
+
+
+def _check_trace(trace: Trace, inputs: Tensor) -> None:
+    """Refuse shapes that would fail, or broadcast into a wrong error."""
+    try:
+        steps = inputs.shape[:2]
+        latent = (*steps, trace.posterior.shape[-1])
+        wanted = {
+            "context": (*steps, *trace.context.shape[2:]),
+            "posterior": latent,
+            "prior": latent,
+            "reconstruction": inputs.shape,
+            "reward": steps,
+        }
+        parts = {name: getattr(trace, name) for name in wanted}
+        absent = {name for name in ("reconstruction", "reward") if parts[name] is None}
+        found = {name: tuple(part.shape) for name, part in parts.items() if name not in absent}
+    except AttributeError as error:
+        raise InputError(f"The model's trace must return a protocols.Trace: {error}.") from error
+    for name, shape in found.items():
+        if shape != wanted[name]:
+            raise InputError(
+                f"The model's trace gives a {name} of shape {shape}, not {tuple(wanted[name])}."
+            )
 
 
 def _over_clips(parts: list[Tensor], counted: Tensor, source: str) -> Estimate | Unmeasured:

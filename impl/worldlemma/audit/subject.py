@@ -18,6 +18,7 @@ RowEncoder = Callable[[Tensor, Tensor], Tensor]
 
 # Input entries a batch. On a CPU, activations that fit the cache outrun large batches.
 _BATCH_ENTRIES = {"cpu": 64 * 64 * 64 * 3, "cuda": 128 * 64 * 64 * 3}
+_REPEATS = 1024  # encodings to compare, for an encoder that draws random numbers
 _LARGEST = 1e15  # beyond it, sums of squares overflow float32
 
 
@@ -115,7 +116,17 @@ class Subject:
     def _refuse_unless_a_function(self, rows: Tensor, reference: Tensor) -> None:
         # GPU kernels may add in any order. Noise beyond that would pass for a derivative.
         rounding = 0.0 if self.device.type == "cpu" else 1e-6
-        if not all(_agree(self(self.take(rows), rows), reference, rounding) for _ in range(3)):
+        before = _random_state(self.device)
+        repeats = all(_agree(self(self.take(rows), rows), reference, rounding) for _ in range(3))
+        if repeats and not torch.equal(_random_state(self.device), before):
+            # It may discard its draws, or sample from probabilities so sharp that a few agree.
+            count = len(self.inputs)
+            many = torch.arange(_REPEATS) * count // _REPEATS
+            repeats = all(
+                _agree(self(self.take(some), some), self(self.take(some), some), rounding)
+                for some in many.split(self.batch)
+            )
+        if not repeats:
             raise InputError(
                 "The encoder gave two different answers for the same inputs in eval mode. "
                 "Audit a deterministic part of it: return the mean or the probabilities "
@@ -137,6 +148,11 @@ class Subject:
             works = False
         if not works:
             self.layout = torch.contiguous_format
+
+
+def _random_state(device: torch.device) -> Tensor:
+    on_device = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+    return torch.cat([torch.get_rng_state(), *on_device])
 
 
 def _agree(a: Tensor, b: Tensor, tolerance: float) -> bool:
