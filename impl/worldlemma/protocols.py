@@ -59,7 +59,7 @@ class Clips:
     """N stretches of T consecutive steps of experience."""
 
     observations: NDArray[Any]
-    """(N, T, H, W, C) uint8 frames, or (N, T, D) float32 vectors."""
+    """(N, T, H, W, C) frames, as uint8 or floats in [0, 1], or (N, T, D) float32 vectors."""
     actions: NDArray[np.float32]
     """(N, T, A): the action that led to frame t, one-hot if discrete."""
     rewards: NDArray[np.float32]
@@ -120,3 +120,7 @@ class Run:
     """What the reader assumed or could not find."""
     unreadable: tuple[tuple[Path, str], ...] = ()
     """Checkpoints that could not be listed, each with the reason."""
+    fingerprint: str | None = None
+    """Any text that changes when the same files would load as other models, as with the code or
+    settings that load them. Without it, auditing again loads one checkpoint to look for a change
+    of architecture."""

@@ -1,27 +1,16 @@
-"""Encoders, scales, names and output folders that are out of the ordinary, but that users have."""
+"""Encoders, scales and names that are out of the ordinary, but that users have."""
 
-import dataclasses
-import json
-import shutil
 import warnings
-from functools import partial
-from types import SimpleNamespace
 
 import mpmath
-import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import worldlemma as wl
 from properties.audit.encoders import gaussian, images, small_cnn
-from worldlemma.audit.checkpoint import Bench
 from worldlemma.audit.dependence import paper_total_correlation
 from worldlemma.auditing.custom import open_custom
-from worldlemma.auditing.options import Options
-from worldlemma.auditing.runs import audit_runs
-from worldlemma.protocols import Checkpoint, Run
-from worldlemma.runs import load_frames
 
 X = images(16, size=8)
 
@@ -118,74 +107,3 @@ def test_what_goes_wrong_is_bad_input(encoder, options, message):
 def test_steps_are_read_from_names_as_people_write_them(tmp_path, name, step):
     (tmp_path / name).touch()
     assert open_custom(tmp_path, "torch:load").checkpoints[0].step == step
-
-
-@pytest.fixture
-def make_run(tmp_path, monkeypatch):
-    """A run built by hand, whose checkpoints share a file. Another seed is another replay."""
-    monkeypatch.setattr("worldlemma.report.page.render_page", lambda _runs: "")
-
-    def make(name="run", steps=(1,), seed=0, model=lambda step: partial(torch.mul, other=step)):
-        folder = tmp_path / name
-        folder.mkdir(exist_ok=True)
-        (folder / "weights").touch()
-        replay = folder / f"replay{seed}.npz"
-        np.savez(replay, frames=gaussian(16, 3, seed=seed), actions=gaussian(16, 2))
-        checkpoints = (Checkpoint(s, folder / "weights", partial(model, s)) for s in steps)
-        return Run(folder, "mine", tuple(checkpoints), load_frames(replay))
-
-    return make
-
-
-def frames_of(document):
-    return document["provenance"]["frames"]["sha256"]
-
-
-def test_a_run_built_by_hand_is_sorted_and_each_step_is_its_own(make_run, tmp_path):
-    rows = wl.audit_run(make_run(steps=(2, 1)), tmp_path / "out")["checkpoints"]
-    assert [row["sigma_max"] for row in rows] == pytest.approx([1, 2])
-    with pytest.raises(wl.InputError, match="share step 1"):
-        wl.audit_run(make_run(steps=(1, 1)))
-
-
-def test_a_run_keeps_its_frames_without_the_cache_and_beside_other_runs(make_run, tmp_path):
-    out = tmp_path / "out"
-    first = frames_of(wl.audit_run(make_run(), out))
-    shutil.rmtree(out / "measurements")
-    assert frames_of(wl.audit_run(make_run(seed=1), out)) == first
-    other, again = audit_runs([make_run("other", seed=2), make_run(seed=3)], out, Options())
-    assert frames_of(again) == first != frames_of(other)
-    swapped = audit_runs([make_run(seed=4), make_run("other", seed=5)], out, Options())
-    assert [frames_of(document) for document in swapped] == [first, frames_of(other)]
-
-
-def test_the_frames_that_were_given_are_not_rewritten(make_run, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    wl.audit_run(make_run(), "~/out")
-    before = (tmp_path / "out/frames.npz").read_bytes()
-    wl.audit_run(make_run(), "~/out", frames="~/out/frames.npz", overwrite=True)
-    assert (tmp_path / "out/frames.npz").read_bytes() == before
-
-
-def test_an_altered_cache_is_made_again(make_run, tmp_path):
-    first = wl.audit_run(make_run(), tmp_path / "out")
-    for file in (tmp_path / "out/measurements").iterdir():
-        content = json.loads(file.read_text())
-        content.get("row", {}).pop("layers", None)
-        file.write_text(json.dumps(content | {"steps": None}))
-    assert wl.audit_run(make_run(), tmp_path / "out")["checkpoints"] == first["checkpoints"]
-
-
-def test_a_note_about_the_log_does_not_discard_the_cache(make_run, tmp_path, monkeypatch):
-    run = make_run(model=lambda _: SimpleNamespace(encode=torch.tanh, architecture="tanh"))
-    first = wl.audit_run(run, tmp_path / "out")
-    monkeypatch.delattr(Bench, "measure")
-    torn = dataclasses.replace(run, notes=("Skipped 1 torn line.",))
-    assert wl.audit_run(torn, tmp_path / "out")["checkpoints"] == first["checkpoints"]
-
-
-def test_dynamics_that_fail_leave_the_encoders_figures(make_run):
-    model = SimpleNamespace(encode=torch.tanh, trace=torch.tanh, posterior=torch.tanh)
-    (row,) = wl.audit_run(make_run(model=lambda _: model))["checkpoints"]
-    assert row["kappa"] > 1
-    assert "trace fails" in row["unmeasured"]["one_step_mse"]

@@ -1,11 +1,13 @@
 """`worldlemma audit` and `demo`, from the folders that go in to the files that come out."""
 
 import csv
+import dataclasses
 import errno
 import hashlib
 import json
 import os
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -45,9 +47,9 @@ def audit(folder, command, monkeypatch):
     """Audit that folder. Drawing the page is most of the time, and is tested on its own."""
     monkeypatch.setattr("worldlemma.report.page.render_page", lambda _runs: "")
 
-    def run(*options, out="out", frames="frames.npy"):
+    def run(*options, out="out", frames="frames.npy", run="my rün"):
         model = ("--model", "mine.py:load", "--frames", frames, "--device", "cpu")
-        result = command("audit", "my rün", "--out", out, *model, *options)
+        result = command("audit", run, "--out", out, *model, *options)
         result.json = read(folder / out) if (folder / out / "audit.json").exists() else None
         return result
 
@@ -119,6 +121,54 @@ def test_auditing_again_measures_only_what_is_new_or_changed(audit, folder, meas
     (folder / "mine.py").write_text(LOADER.replace("tanh", "sin"))
     audit()
     assert len(measured) == 8
+
+
+def test_the_cache_follows_the_loaders_function_and_not_its_spelling(audit, folder, measured):
+    (folder / "mine.py").write_text(LOADER + "other = lambda path: lambda x: 2 * load(path)(x)")
+    (folder / "my rün/model_900.pt").unlink()
+    first = audit().json["checkpoints"][0]
+    audit("--model", f"{folder}/mine.py:load")
+    assert len(measured) == 2
+    doubled = audit("--model", "mine.py:other").json["checkpoints"][0]
+    assert doubled["spread"] == pytest.approx(2 * first["spread"])
+
+
+def test_a_run_that_moved_and_grew_is_recognised(audit, folder, measured):
+    first = audit().json
+    moved = (folder / "my rün").rename("elsewhere é")
+    shutil.copy(moved / "model_900.pt", moved / "model_20k.pt")
+    moved.chmod(0o555)
+    result = audit(run=moved)
+    moved.chmod(0o755)
+    assert (result.status, result.json["name"], len(measured)) == (0, "elsewhere é", 4)
+    assert figures(result.json)[:3] == figures(first)
+
+
+def test_one_checkpoint_is_measured_but_not_calibrated_and_the_remedy_is_named(audit):
+    result = audit("--returns", "returns.csv", run="my rün/model_900.pt")
+    (row,) = result.json["checkpoints"]
+    assert result.status == 0
+    assert all(isinstance(row[name], float) for name in ("return", "kappa", "tc", "lee"))
+    assert result.json["calibration"] is result.json["calibration_corrected"] is None
+    assert "worldlemma watch" in result.json["uncalibrated"]["calibration"]
+    assert "worldlemma watch" in " ".join(result.out.split())
+
+
+def test_flags_say_which_array_holds_the_frames_and_where_its_channels_are(audit, folder):
+    stacked = gaussian(20, 6, 8, 10).sigmoid().numpy()
+    np.savez("two.npz", left=stacked / 2, right=stacked)
+    (folder / "mine.py").write_text("load = lambda path: lambda x: x[:, :, 0, 0]")
+    run = partial(audit, frames="two.npz", run="my rün/model_900.pt")
+    assert "--frames-key" in run().err
+    assert "no array of frames named 'rihgt'. It has: left" in run("--frames-key", "rihgt").err
+    assert "--frames-channels" in run("--frames-key", "right").err
+    document = run("--frames-key", "right", "--frames-channels", "first").json
+    assert document["checkpoints"][0]["units"] == 6
+    assert np.array_equal(np.load("out/frames.npz")["frames"], np.moveaxis(stacked, 1, 3))
+    for key, channels in [("left", "first"), ("right", "last")]:
+        assert "--overwrite" in run("--frames-key", key, "--frames-channels", channels).err
+    with pytest.raises(wl.InputError, match="Name it with --frames"):
+        wl.audit_run(RUN, frames_key="right")
 
 
 def test_an_interrupted_audit_continues(audit, folder, measured, monkeypatch):
@@ -194,6 +244,7 @@ def test_fail_on_stops_a_pipeline_after_writing_the_report(audit):
         (("--model", "absent.py:load"), "absent.py"),
         (("--frames", "absent.npy"), "absent.npy"),
         (("--frames", "mine.py"), "mine.py"),
+        (("--frames-key", "image"), "leave the key out"),
         (("--latent", "posterior"), "--latent embedding"),
         (("--window", "soon"), "FIRST:LAST"),
         (("--fail-on", "boredom"), "dead_units"),
@@ -247,6 +298,27 @@ def test_the_posterior_is_audited_given_each_frames_history(real_runs):
     }
     for name, value in expected.items():
         assert row[name] == pytest.approx(float(value), rel=1e-4), name
+
+
+def test_a_world_model_gives_the_same_figures_on_any_scale_of_frames_or_refuses_it(tmp_path):
+    run = wl.open_run(RUN)
+    run = dataclasses.replace(run, checkpoints=run.checkpoints[-1:])
+    model, frames = run.checkpoints[0].load(), run.replay.sample(2, 1, 0).observations[:, 0]
+    floats, found = frames.astype(np.float32), []
+    for form in (frames, floats, floats / 255):
+        np.save(tmp_path / "frames.npy", form)
+        found += figures(wl.audit_run(run, frames=tmp_path / "frames.npy", device="cpu"))
+        assert np.allclose(model.embed(form), model.embed(frames), atol=1e-6)
+    assert found[0] == found[1] == found[2]
+
+    np.save(tmp_path / "frames.npy", floats / 255 - 0.5)
+    with pytest.raises(wl.InputError, match=r"range from -0\.5"):
+        wl.audit_run(run, frames=tmp_path / "frames.npy")
+    inputs = torch.tensor(floats).permute(0, 3, 1, 2)
+    for wrong in (inputs, inputs / 255 - 0.5):
+        with pytest.raises(wl.InputError, match=r"Scale them to \[0, 1\]"):
+            wl.audit_encoder(model, wrong)
+    assert wl.audit_encoder(model, inputs / 255).kappa == found[0]["kappa"]
 
 
 def test_the_demo_is_a_small_trained_agent():

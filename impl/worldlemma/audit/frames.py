@@ -81,6 +81,8 @@ class FrameSet:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], path: Path) -> FrameSet:
         """The frame set that `save` wrote to `path`."""
+        if FORMAT_KEY not in arrays:
+            raise InputError(f"{path} has no format version, so worldlemma did not write it.")
         if arrays[FORMAT_KEY].tolist() != FORMAT:
             raise InputError(f"{path} has format {arrays[FORMAT_KEY]}. Upgrade worldlemma.")
         parts = {key[5:]: array for key, array in arrays.items() if key.startswith("clip_")}
@@ -88,6 +90,8 @@ class FrameSet:
             clips = Clips(**parts) if parts or "frames" not in arrays else None
         except TypeError as error:
             raise InputError(f"{path} lacks some of its arrays. Remove the file.") from error
+        if clips is not None and not _fit_together(clips):
+            raise InputError(f"The arrays of {path} do not fit together. Remove the file.")
         return cls(arrays.get("frames"), clips)
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
@@ -96,6 +100,19 @@ class FrameSet:
         return {
             k: array for k, array in ({"frames": self.frames} | arrays).items() if array is not None
         }
+
+
+def _fit_together(clips: Clips) -> bool:
+    steps = clips.is_first.shape
+    per_step = [clips.observations, clips.actions, clips.extras]
+    return (
+        clips.is_first.dtype == bool
+        and clips.is_first.size > 0
+        and clips.rewards.shape == steps
+        and all(
+            array is None or (array.ndim > 2 and array.shape[:2] == steps) for array in per_step
+        )
+    )
 
 
 def _has_actions(clips: Clips) -> bool:

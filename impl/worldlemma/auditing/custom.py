@@ -50,8 +50,10 @@ def open_custom(path: Path, loader: str) -> Run:
         Checkpoint(step, file, partial(_call, load, loader, file))
         for step, file in sorted(steps.items())
     )
-    note = f"Models come from {loader} (source SHA-256 {file_digest(source)[:12]})."
-    return Run(path, "custom", tuple(checkpoints), notes=(note,))
+    sha256 = file_digest(source)
+    note = f"Models come from {loader} (source SHA-256 {sha256[:12]})."
+    fingerprint = f"{sha256}:{loader.rpartition(':')[2]}"
+    return Run(path, "custom", tuple(checkpoints), notes=(note,), fingerprint=fingerprint)
 
 
 def _step(name: str) -> int:

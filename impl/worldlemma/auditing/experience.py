@@ -9,6 +9,7 @@ from pathlib import Path
 
 from worldlemma._errors import InputError
 from worldlemma.audit.frames import AUDIT_KEY, FORMAT_KEY, FrameSet
+from worldlemma.auditing.identity import Identity
 from worldlemma.auditing.options import Options
 from worldlemma.protocols import Run
 from worldlemma.runs import load_frames
@@ -17,10 +18,11 @@ from worldlemma.runs.arrays import list_arrays
 _CRAFTER_WORLD = (49, 63)  # of a 64 × 64 frame; below it is the inventory bar
 
 
-def frame_files(out: Path, identities: Sequence[str], *, overwrite: bool) -> list[Path]:
+def frame_files(out: Path, identities: Sequence[Identity], *, overwrite: bool) -> list[Path]:
     """Where each run's frame set is saved. A run keeps its file when others are added."""
     present = [] if overwrite else sorted(out.glob("frames*.npz"))
-    files = {audit: file for file in present if (audit := _audit_of(file)) in identities}
+    audits = {file: _audit_of(file) for file in present}
+    files = {i: file for file in present for i in identities if audits[file] in i.names}
     for place, identity in enumerate(identities, start=1):
         numbered = (out / f"frames-{number}.npz" for number in itertools.count(place))
         names = [out / "frames.npz"] if len(identities) == 1 else numbered
@@ -29,22 +31,26 @@ def frame_files(out: Path, identities: Sequence[str], *, overwrite: bool) -> lis
     return [files[identity] for identity in identities]
 
 
-def choose_frames(run: Run, options: Options, saved: Path | None, identity: str) -> FrameSet:
+def choose_frames(run: Run, options: Options, saved: Path | None, identity: Identity) -> FrameSet:
     """The set that the same audit saved before, or else a new one, which is then saved.
 
     A run's replay keeps growing, and figures are comparable only on the same frames.
     """
     if saved is None:
         return _draw(run, options)
-    if not options.overwrite and _audit_of(saved) == identity:
+    audit, earlier = _audit_of(saved), None
+    if not options.overwrite and audit in identity.names:
         with suppress(InputError):
-            if (earlier := read_saved_frames(saved)) is not None:
-                return earlier
+            earlier = read_saved_frames(saved)
+    if earlier is not None:
+        if audit != identity.inputs:  # the run has moved
+            earlier.save(saved, identity.inputs)
+        return earlier
     frames = _draw(run, options)
     if saved.exists() and not _is_ours(saved):
         raise InputError(f"{saved} is not an audit's frame set. Move it, or change --out.")
     if options.frames_file is None or options.frames_file.resolve() != saved.resolve():
-        frames.save(saved, identity)
+        frames.save(saved, identity.inputs)
     return frames
 
 
@@ -66,9 +72,11 @@ def _draw(run: Run, options: Options) -> FrameSet:
     scattered = options.latent == "embedding"
     replay = run.replay
     if (path := options.frames_file) is not None:
-        if (whole := read_saved_frames(path)) is not None:
+        key, channels = options.frames_key, options.frames_channels
+        if key is None and channels is None and _is_ours(path):
+            whole = read_saved_frames(path)
             return whole if scattered or whole.clips is None else FrameSet(None, whole.clips)
-        replay = load_frames(path)
+        replay = load_frames(path, key=key, channels=channels)
     if replay is None:
         raise InputError(
             f"{run.path} has no replay. Give frames in an .npy or .npz file with --frames."
@@ -76,12 +84,9 @@ def _draw(run: Run, options: Options) -> FrameSet:
     return FrameSet.sample(replay, options.frame_count, options.seed, scattered=scattered)
 
 
-def read_saved_frames(path: Path) -> FrameSet | None:
-    """The frame set that an audit saved at `path`; None for any other array file."""
-    arrays = list_arrays(path)
-    if FORMAT_KEY not in arrays:
-        return None
-    return FrameSet.from_arrays({name: array.read() for name, array in arrays.items()}, path)
+def read_saved_frames(path: Path) -> FrameSet:
+    """The frame set that an audit saved at `path`."""
+    return FrameSet.from_arrays({name: a.read() for name, a in list_arrays(path).items()}, path)
 
 
 def _audit_of(path: Path) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
 from worldlemma._errors import InputError
 from worldlemma.audit.checkpoint import Latent
@@ -19,6 +19,8 @@ class Options:
     """How to audit. `audit_run` describes each."""
 
     frames: StrPath | None = None
+    frames_key: str | None = None
+    frames_channels: Literal["first", "last"] | None = None
     frame_count: int = 5000
     protocol: ProtocolName = "fast"
     latent: Latent = "embedding"
@@ -33,6 +35,10 @@ class Options:
         check_seed(self.seed)
         if self.latent not in get_args(Latent):
             raise InputError(f"Unknown latent {self.latent!r}. Use 'embedding' or 'posterior'.")
+        if self.frames is None and (self.frames_key, self.frames_channels) != (None, None):
+            raise InputError(
+                "--frames-key and --frames-channels describe a file. Name it with --frames."
+            )
         if self.frame_count < 2:
             raise InputError(f"An audit needs at least two frames, not {self.frame_count}.")
         if self.return_window is not None and self.return_window < 0:

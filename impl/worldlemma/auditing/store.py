@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -51,6 +52,7 @@ class MeasurementStore:
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
+        self.keeps = folder is not None
 
     def get(self, key: str) -> dict[str, Any] | None:
         """A checkpoint's figures."""
@@ -68,12 +70,18 @@ class MeasurementStore:
         """Keep a checkpoint's figures."""
         self._write(key, step=step, sha256=digest(row), row=row)
 
-    def note_gone(self, identity: str, steps: list[int]) -> list[str]:
-        """Record the steps audited now. A note, if earlier audits had others."""
-        gone: list[int] = []
-        with suppress(KeyError, TypeError, ValueError):
-            gone = sorted(set(map(int, self._read(f"steps-{identity}")["steps"])) - set(steps))
-        self._write(f"steps-{identity}", steps=sorted({*gone, *steps}))
+    def note_gone(self, names: Sequence[str], steps: list[int]) -> list[str]:
+        """Record the steps audited now. A note, if earlier audits had others.
+
+        Args:
+            names: The audit's identity, and then any that it had before.
+        """
+        known = set(steps)
+        for name in names:
+            with suppress(KeyError, TypeError, ValueError):
+                known |= set(map(int, self._read(f"steps-{name}")["steps"]))
+        self._write(f"steps-{names[0]}", steps=sorted(known))
+        gone = sorted(known - set(steps))
         if not gone:
             return []
         return [

@@ -27,6 +27,14 @@ def audit(
         Path | None,
         typer.Option(metavar="FILE", help="An .npy or .npz file to use in place of the replay."),
     ] = None,
+    frames_key: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The array of frames, if that file has several."),
+    ] = None,
+    frames_channels: Annotated[
+        Literal["first", "last"] | None,
+        typer.Option(help="Where their colour axis is, if the shape does not show it."),
+    ] = None,
     frame_count: Annotated[int, typer.Option(min=2, help="How many frames to sample.")] = 5000,
     protocol: Annotated[
         Literal["fast", "paper"], typer.Option(help="paper probes every frame; fast samples them.")
@@ -85,6 +93,8 @@ def audit(
     fatal = parse_kinds(fail_on or [])
     options = Options(
         frames=frames,
+        frames_key=frames_key,
+        frames_channels=frames_channels,
         frame_count=frame_count,
         protocol=protocol,
         latent=latent,

@@ -34,20 +34,23 @@ def guard_results(out: Path, inputs: Sequence[str], *, overwrite: bool = False) 
         if out.exists() and not out.is_dir():
             raise InputError(f"{out} is a file. Name a folder for the results.")
         present = [name for name in FILES if (out / name).exists()]
-    if present and not overwrite and not _made_from(out / "audit.json", inputs):
-        raise InputError(
-            f"{out} already holds {', '.join(present)} from other inputs. "
-            "Choose another folder, or pass --overwrite."
-        )
+    if present and not overwrite:
+        earlier = read_documents(out)
+        if not earlier or not earlier.keys() <= set(inputs):
+            raise InputError(
+                f"{out} already holds {', '.join(present)} from other inputs. "
+                "Choose another folder, or pass --overwrite."
+            )
     return bool(present)
 
 
-def _made_from(path: Path, inputs: Sequence[str]) -> bool:
+def read_documents(out: Path) -> dict[str, Document]:
+    """The documents in a folder's audit.json, by their inputs. Empty if it cannot be read."""
     try:
-        stored = read_json(path, newest_format=FORMAT)
-        return all(run["provenance"]["inputs"] in inputs for run in stored.get("runs", [stored]))
+        stored = read_json(out / "audit.json", newest_format=FORMAT)
+        return {run["provenance"]["inputs"]: run for run in stored.get("runs", [stored])}
     except (InputError, KeyError, TypeError):
-        return False
+        return {}
 
 
 def write_outputs(documents: Sequence[Document], out: Path) -> None:

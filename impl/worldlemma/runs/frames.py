@@ -126,15 +126,20 @@ def _frames_key(path: Path, stored: Arrays, key: str | None) -> str:
     }
     images = [name for name, rank in ranks.items() if rank >= 3]
     candidates = images or [name for name, rank in ranks.items() if rank == 2]
+    chosen = key
     if key is None:
-        key = candidates[0] if len(candidates) == 1 else _first_of(stored, _FRAME_KEYS)
-    if key is not None and key in stored and 2 <= len(stored[key].shape) <= 5:
-        return key
+        chosen = candidates[0] if len(candidates) == 1 else _first_of(stored, _FRAME_KEYS)
+    if chosen is not None and chosen in stored and 2 <= len(stored[chosen].shape) <= 5:
+        return chosen
     listed = ", ".join(f"{name} {array.shape}".strip() for name, array in stored.items())
+    lacking = "that is plainly the frames" if key is None else f"of frames named {key!r}"
+    remedy = "Frames have the shape (N, H, W, C), (N, C, H, W), (N, H, W) or (N, D)."
+    if "" in stored and key is not None:
+        remedy = "An .npy file holds one array, so leave the key out."
+    elif candidates:
+        remedy = "Name one with --frames-key, or with key= in load_frames."
     raise InputError(
-        f"{path} has no array that is plainly the frames. It has: "
-        f"{listed[:500] or 'no array of numbers'}. Name one `frames`, with the shape "
-        "(N, H, W, C), (N, C, H, W), (N, H, W) or (N, D)."
+        f"{path} has no array {lacking}. It has: {listed[:500] or 'no array of numbers'}. {remedy}"
     )
 
 
@@ -176,8 +181,7 @@ def _channels_first(path: Path, shape: tuple[int, ...], channels: str | None) ->
         return first < middle
     raise InputError(
         f"Cannot tell whether the frames in {path}, of shape {shape}, have their channels first "
-        "or last. Save them as (N, H, W, C) with at most four channels, or in Python say which "
-        "with load_frames(path, channels=...)."
+        "or last. Say which with --frames-channels, or with channels= in load_frames."
     )
 
 
