@@ -38,6 +38,8 @@ def run(
     if {path.resolve() for path in fit} & {path.resolve() for path in score}:
         raise InputError("A run is named under both --fit and --score. Keep them apart.")
     runs = [(role, open_run(path)) for role, ps in (("fit", fit), ("score", score)) for path in ps]
+    if not any(role == "fit" and len(opened.checkpoints) > 1 for role, opened in runs):
+        raise InputError("The thresholds need a run under --fit with two checkpoints or more.")
     gate = require_properties(device, override=skip_properties)
     cases: list[Row] = []
     for role, opened in runs:
@@ -59,6 +61,8 @@ def publish(
 ) -> None:
     """Regenerate the manual's tables from the committed result files."""
     if out is not None:
+        if missing := [name for name in _FILES if not (out / name).is_file()]:
+            raise InputError(f"{out} lacks {' and '.join(missing)}. Finish the study with `run`.")
         for name in _FILES:
             write_file(tables.COMMITTED / name, (out / name).read_bytes())
     write_file(tables.PAGE, filled(tables.PAGE, tables.blocks(tables.read_cases(tables.COMMITTED))))

@@ -3,11 +3,12 @@
 import pytest
 import torch
 
+from experiments.faults import __main__ as study
 from experiments.faults import tables
 from experiments.faults.planting import FAULTS, plant
 from experiments.faults.scoring import alarms, baseline_thresholds
 from experiments.publishing import filled
-from worldlemma import open_run
+from worldlemma import InputError, open_run
 from worldlemma.audit.checkpoint import Bench, Method
 from worldlemma.audit.findings import diagnose
 from worldlemma.audit.frames import FrameSet
@@ -47,6 +48,13 @@ def test_baselines_get_their_thresholds_from_the_fitting_runs_alone():
     thresholds = baseline_thresholds(cases)
     assert set(thresholds.values()) == {19}
     assert alarms(case("score", 1) | {"tc": 20, "lee": 30}, thresholds) == ["lee", "tc"]
+
+
+def test_a_study_that_cannot_finish_is_refused_before_any_work(tmp_path):
+    with pytest.raises(InputError, match="two checkpoints or more"):
+        study.run(fit=[], score=[RUN], out=tmp_path)
+    with pytest.raises(InputError, match=r"lacks cases\.csv and study\.json"):
+        study.publish(tmp_path)
 
 
 def test_the_manual_quotes_the_committed_results():
