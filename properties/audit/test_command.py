@@ -259,6 +259,15 @@ def test_bad_input_gets_status_2_and_one_message(audit, options, message):
     assert len(result.err.splitlines()) == 1
 
 
+@pytest.mark.parametrize(
+    "setting", ["norm", "norm=[", "norm=2020-13-45", "norm=" + "[" * 600], ids=lambda s: s[:16]
+)
+def test_a_setting_that_cannot_be_read_is_bad_input(command, tmp_path, setting):
+    result = command("audit", RUN, "--out", tmp_path, "--assume", setting)
+    assert result.status == 2
+    assert "KEY=VALUE" in result.err
+
+
 def snapshot(folder):
     files = (file for file in folder.rglob("*") if file.is_file())
     return {file: hashlib.sha256(file.read_bytes()).digest() for file in files}

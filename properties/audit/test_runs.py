@@ -124,6 +124,30 @@ def test_a_trace_of_the_wrong_shape_gives_a_reason_and_no_error(make_run, model,
     assert reason in row["unmeasured"]["one_step_mse"]
 
 
+@pytest.mark.parametrize(
+    ("spoilt", "value", "figure"),
+    [("actions", np.nan, "one_step_mse"), ("rewards", np.inf, "reward_mae")],
+)
+def test_the_model_is_not_blamed_for_its_experience(make_run, tmp_path, spoilt, value, figure):
+    def trace(inputs, actions, _rewards, _is_first):
+        return Trace(inputs, inputs, inputs + actions, None, inputs[..., 0])
+
+    arrays = {"frames": gaussian(16, 3), "actions": gaussian(16, 3), "rewards": gaussian(16)}
+    arrays[spoilt][5] = value
+    np.savez(tmp_path / "frames.npz", **arrays)
+    run = make_run(model=lambda _: SimpleNamespace(**vars(dynamics()) | {"trace": trace}))
+    (row,) = wl.audit_run(run, frames=tmp_path / "frames.npz")["checkpoints"]
+    assert row["unmeasured"][figure].startswith(f"The {spoilt} hold")
+    assert "no decoder" in row["unmeasured"]["reconstruction_mse"]
+
+
+def test_stored_figures_give_the_same_table_byte_for_byte(make_run, tmp_path):
+    wl.audit_run(make_run(), tmp_path / "out")
+    first = (tmp_path / "out/metrics.csv").read_bytes()
+    wl.audit_run(make_run(), tmp_path / "out")
+    assert (tmp_path / "out/metrics.csv").read_bytes() == first
+
+
 def test_a_replay_of_centred_frames_is_refused(make_run):
     centred = images(4).permute(0, 2, 3, 1).numpy()[:, None] - 0.5
     clips = Clips(centred, np.zeros((4, 1, 0)), np.zeros((4, 1)), np.ones((4, 1), bool))

@@ -113,6 +113,13 @@ def test_arrays_of_unequal_length_are_refused(tmp_path):
         load_frames(saved(tmp_path, frames=FRAMES, actions=ACTIONS[:5]))
 
 
+@pytest.mark.parametrize("name", ["reward", "is_first"])
+def test_several_values_a_frame_are_refused_where_one_is_needed(tmp_path, name):
+    with pytest.raises(InputError, match=rf"{name} in .* \(6, 2\)\. Give a single value"):
+        load_frames(saved(tmp_path, frames=FRAMES, **{name: np.ones((6, 2))}))
+    assert len(everything(saved(tmp_path, frames=FRAMES, **{name: np.ones((6, 1))}))) == 6
+
+
 def test_a_trainers_chunk_is_cut_at_the_length_in_its_name(tmp_path):
     path = saved(tmp_path, image=FRAMES).rename(tmp_path / "20260101T000000F1-a-000-4.npz")
     assert np.array_equal(everything(path), FRAMES[:4])

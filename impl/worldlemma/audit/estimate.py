@@ -37,7 +37,8 @@ class Estimate:
         if self.interval is None:
             return self
         low, high = self.interval
-        return Estimate(self.value, (min(max(low, lowest), self.value), min(high, highest)))
+        low, high = min(max(low, lowest), self.value), min(high, highest)
+        return Estimate(self.value, (float(low), float(high)))
 
 
 @dataclass(frozen=True)

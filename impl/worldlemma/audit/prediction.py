@@ -73,8 +73,13 @@ def filter_clips(model: SequenceModel, clips: Clips, device: torch.device) -> Fi
         ),
         "reward_mae": _over_clips(errors["reward_mae"], continued, "reward head"),
     }
+    if not np.isfinite(clips.actions).all():  # then the model is not at fault
+        spoilt = [name for name in ERRORS if errors[name] and isinstance(figures[name], Unmeasured)]
+        figures |= estimate.unmeasured("The actions hold NaN or infinity.", *spoilt)
     if np.isnan(clips.rewards).any():
         figures["reward_mae"] = Unmeasured("The frames came without their rewards.")
+    elif np.isinf(clips.rewards[~clips.is_first]).any():
+        figures["reward_mae"] = Unmeasured("The rewards hold infinite values.")
     return Filtered(figures, torch.cat(contexts))
 
 

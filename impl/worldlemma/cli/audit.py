@@ -138,7 +138,7 @@ def _open(path: Path, model: str | None, assume: list[str]) -> Run:
         key, _, value = setting.partition("=")
         try:
             settings[key] = yaml.safe_load(value)
-        except yaml.YAMLError:
+        except (yaml.YAMLError, ValueError, RecursionError):  # ValueError: an impossible date
             settings[key] = None
         if settings[key] is None:
             raise InputError(f"--assume is {setting!r}. Write it as KEY=VALUE.")

@@ -157,6 +157,11 @@ def _end_to_end(path: Path, arrays: dict[str, StoredArray]) -> tuple[dict[str, S
                 f"{path} has frames of shape {shape} but its {role} has {array.shape}. "
                 "Give one for each frame, or leave it out."
             )
+        if role in ("reward", "is_first") and math.prod(array.shape[len(lead) :]) != 1:
+            raise InputError(
+                f"The {role} in {path} has the shape {array.shape}. "
+                "Give a single value for each frame, or leave it out."
+            )
     if episodic:
         arrays = {k: a.reshaped(math.prod(lead), *a.shape[2:]) for k, a in arrays.items()}
     return arrays, lead[-1]
