@@ -75,7 +75,7 @@ class StoredArray:
     axes: tuple[int, ...] | None = None
     """The axes from slowest to fastest in the file, if that is not their order."""
     bfloat16: bool = False
-    """Whether the values, which are read as uint16, are the bits of bfloat16 numbers."""
+    """Whether the uint16 in the file are the bits of bfloat16 numbers. They are read as float32."""
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biuf":
@@ -152,6 +152,8 @@ class StoredArray:
         return found
 
     def _native(self, array: NDArray[Any]) -> NDArray[Any]:
+        if self.bfloat16:  # the upper half of a float32
+            return np.asarray(array.astype(np.uint32) << np.uint32(16)).view(np.float32)
         return array.astype(self.dtype.newbyteorder("="), copy=False)
 
 
@@ -176,6 +178,15 @@ def list_archive(path: Path) -> dict[str, Span]:
                 member.CRC or None,  # torch can be told to write no checksums
             )
     return members
+
+
+def verify_archive(path: Path) -> None:
+    """Read every member of a zip file through, which checks it against its checksum."""
+    with reading(path), zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        require_within(path, "decompressed bytes", size, limits.INFLATED_BYTES)
+        if name := archive.testzip():
+            raise ValueError(f"its member {name} does not match its checksum")
 
 
 def list_arrays(path: Path) -> dict[str, StoredArray]:

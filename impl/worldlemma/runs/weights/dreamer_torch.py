@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from worldlemma.dreamer import WorldModel
-from worldlemma.dreamer.architecture import ImageDecoder, Style
+from worldlemma.dreamer.architecture import Style
 from worldlemma.runs.arrays import StoredArray
 from worldlemma.runs.settings import Settings
 from worldlemma.runs.weights.translation import (
@@ -15,7 +15,6 @@ from worldlemma.runs.weights.translation import (
     Part,
     Translation,
     translating,
-    width,
 )
 
 _ACTIVATIONS = TORCH_ACTIVATIONS | {ours: ours for ours in TORCH_ACTIVATIONS.values()}
@@ -43,22 +42,20 @@ def translate(
             )
         )
         core = style("dynamics", "activation")
-        recurrence = t.dense_cell(
+        t.dense_cell(
             ("dynamics._img_in_layers.0", "dynamics._img_in_layers.1"),
             ("dynamics._cell.layers.GRU_linear", "dynamics._cell.layers.GRU_norm"),
             core,
             start="dynamics.W" if "dynamics.W" in stored else None,
         )
-        t.move_last("rssm.cell.gates.layer.weight", 0, recurrence.hidden)
-        prior = t.stack("rssm.prior_net", _latent("img_out", "imgs_stat", core))
-        posterior = t.stack("rssm.posterior_net", _latent("obs_out", "obs_stat", core))
-        encoder = image = decoder = vector_encoder = vector_decoder = None
+        t.move_last("rssm.cell.gates.layer.weight", 0, t.parts["recurrence"].hidden)
+        t.stack("rssm.prior_net", _latent("img_out", "imgs_stat", core))
+        t.stack("rssm.posterior_net", _latent("obs_out", "obs_stat", core))
         if (mlp := _mlp(t, "encoder._mlp", "Encoder", encoding)).units:
-            vector_encoder = t.stack("vector_encoder", mlp)
+            t.stack("vector_encoder", mlp)
         if t.has("encoder._cnn.layers.0"):
-            encoder = t.image_encoder(_convolutions(t, "encoder", encoding), flatten="chw")
-            image = t.image(encoder, recurrence.deter + width(vector_encoder))
-            decoder = _decoder(t, image, decoding, assumed.get("cnn_sigmoid", bool, False))
+            t.image_encoder(_convolutions(t, "encoder", encoding), flatten="chw")
+            _decoder(t, decoding, assumed.get("cnn_sigmoid", bool, False))
         else:
             prefix = f"{_DECODER}._mlp.mean_layer."
             keys = [
@@ -66,31 +63,19 @@ def translate(
             ]
             heads = [prefix + key for key in assumed.names("vector_keys") or keys]
             mlp = _mlp(t, f"{_DECODER}._mlp", "Decoder", decoding)
-            vector_decoder = t.vector_decoder(mlp, heads, stoch_first=True)
+            t.vector_decoder(mlp, heads, stoch_first=True)
         t.ignore(f"{_DECODER}._mlp.")
-        reward, continuation = (
+        for target, name, label in (
+            ("reward_head", "heads.reward", "Reward"),
+            ("continue_head", "heads.cont", "Cont"),
+        ):
             t.head(target, _mlp(t, name, label, core, output=True), stoch_first=True)
-            for target, name, label in (
-                ("reward_head", "heads.reward", "Reward"),
-                ("continue_head", "heads.cont", "Cont"),
-            )
-        )
         binned = len(t.weights["reward_head.output.weight"]) > 1
         return t.build(
             classes=classes,
-            recurrence=recurrence,
-            prior=prior,
-            posterior=posterior,
             unimix=assumed.get("unimix", float, 0.01),
-            image=image,
-            encoder=encoder,
-            decoder=decoder,
-            vector_encoder=vector_encoder,
-            vector_decoder=vector_decoder,
             symlog_inputs=assumed.get("symlog_inputs", bool, True),
-            reward=reward,
             reward_coding="symlog_bins" if binned else "symlog",
-            continuation=continuation,
         )
 
 
@@ -113,13 +98,11 @@ def _convolutions(t: Translation, name: str, style: Style) -> Part:
     return Part([(f"{layers}{i}", f"{layers}{i + 1}.norm") for i in places], style)
 
 
-def _decoder(
-    t: Translation, image: tuple[int, int, int], style: Style, sigmoid: bool
-) -> ImageDecoder | None:
+def _decoder(t: Translation, style: Style, sigmoid: bool) -> None:
     if not (units := _convolutions(t, _DECODER, style).units):
-        return None
+        return
     t.layer("decoder.from_state", f"{_DECODER}._cnn._linear_layer")
     t.move_last("decoder.from_state.weight", 0, t.stoch)
     kernel = t.left[units[0][0] + ".weight"].shape[-1]
     part = Part(units[:-1], style, units[-1][0])
-    return t.image_decoder(part, image, "torch", crop=(kernel - 1) // 2, sigmoid=sigmoid)
+    t.image_decoder(part, "torch", crop=(kernel - 1) // 2, sigmoid=sigmoid)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from worldlemma.dreamer import WorldModel
-from worldlemma.dreamer.architecture import ImageDecoder, ImageEncoder, Style
+from worldlemma.dreamer.architecture import Style
 from worldlemma.runs.arrays import StoredArray
 from worldlemma.runs.settings import Settings
 from worldlemma.runs.weights.translation import (
@@ -17,7 +17,6 @@ from worldlemma.runs.weights.translation import (
     Translation,
     reads_stoch_first,
     translating,
-    width,
 )
 
 _SPELLING = Spelling("/kernel", "/bias", "/scale", "/bias", jax=True)
@@ -34,51 +33,32 @@ def translate(
         start = (
             "rssm/initial" if rssm.choose("initial", {"learned": True, "zeros": False}) else None
         )
-        recurrence = t.dense_cell(_unit("rssm/img_in"), _unit("rssm/gru"), _style(rssm), start)
-        recurrence = replace(recurrence, action_clip=max(rssm.get("action_clip", float, 1.0), 0.0))
-        prior, posterior = (
+        clip = max(rssm.get("action_clip", float, 1.0), 0.0)
+        t.dense_cell(_unit("rssm/img_in"), _unit("rssm/gru"), _style(rssm), start, clip)
+        for target, name in (("rssm.prior_net", "img"), ("rssm.posterior_net", "obs")):
             t.stack(target, Part([_unit(f"rssm/{name}_out")], _style(rssm), f"rssm/{name}_stats"))
-            for target, name in (("rssm.prior_net", "img"), ("rssm.posterior_net", "obs"))
-        )
-        encoder = image = decoder = vector_encoder = vector_decoder = None
         if t.has("enc/mlp/h0"):
-            vector_encoder = t.stack("vector_encoder", _mlp("enc/mlp", enc, "mlp_layers"))
+            t.stack("vector_encoder", _mlp("enc/mlp", enc, "mlp_layers"))
         if t.has("enc/cnn/s0res"):
-            encoder = _encoder(t, enc)
-            image = t.image(encoder, recurrence.deter + width(vector_encoder))
-            decoder = _decoder(t, dec, image) if t.has("dec/cnn/s0res") else None
+            _encoder(t, enc)
+            if t.has("dec/cnn/s0res"):
+                _decoder(t, dec)
         elif dec.get("vector_dist", str) in ("symlog_mse", "mse"):
             heads = [f"dec/mlp/dist_{key}/out" for key in vectors]
-            mlp = _mlp("dec/mlp", dec, "mlp_layers")
-            vector_decoder = t.vector_decoder(mlp, heads, stoch_first=False)
+            t.vector_decoder(_mlp("dec/mlp", dec, "mlp_layers"), heads, stoch_first=False)
         t.ignore("dec/mlp/")
-        reward, continuation = (
-            t.head(
-                target,
-                replace(_mlp(name, head, "layers"), output=f"{name}/dist_out/out"),
-                stoch_first=reads_stoch_first(head),
-            )
-            for target, name, head in (
-                ("reward_head", "rew", config.under("reward_head")),
-                ("continue_head", "cont", config.under("cont_head")),
-            )
-        )
+        for target, name, head in (
+            ("reward_head", "rew", config.under("reward_head")),
+            ("continue_head", "cont", config.under("cont_head")),
+        ):
+            part = replace(_mlp(name, head, "layers"), output=f"{name}/dist_out/out")
+            t.head(target, part, stoch_first=reads_stoch_first(head))
         return t.build(
             classes=rssm.get("classes", int),
-            recurrence=recurrence,
-            prior=prior,
-            posterior=posterior,
             unimix=rssm.get("unimix", float),
-            image=image,
-            encoder=encoder,
-            decoder=decoder,
-            vector_encoder=vector_encoder,
-            vector_decoder=vector_decoder,
             symlog_inputs=enc.get("symlog_inputs", bool),
             symlog_outputs=dec.get("vector_dist", str) == "symlog_mse",
-            reward=reward,
             reward_coding=config.choose("reward_head.dist", _REWARD_CODINGS),
-            continuation=continuation,
         )
 
 
@@ -108,23 +88,22 @@ def _residuals(t: Translation, target: str, name: str, stages: int, part: Settin
     return blocks
 
 
-def _encoder(t: Translation, settings: Settings) -> ImageEncoder:
+def _encoder(t: Translation, settings: Settings) -> None:
     downsample = settings.choose("resize", {"stride": "stride"})
     stages = t.count("enc/cnn/s{}res")
     blocks = _residuals(t, "encoder", "enc/cnn", stages, settings)
     part = Part([_unit(f"enc/cnn/s{i}res") for i in range(stages)], _style(settings))
-    return t.image_encoder(part, downsample=downsample, residual_blocks=blocks)
+    t.image_encoder(part, downsample=downsample, residual_blocks=blocks)
 
 
-def _decoder(t: Translation, settings: Settings, image: tuple[int, int, int]) -> ImageDecoder:
+def _decoder(t: Translation, settings: Settings) -> None:
     stages = t.count("dec/cnn/s{}res")
     t.layer("decoder.from_state", "dec/cnn/in")
     if reads_stoch_first(settings):
         t.move_last("decoder.from_state.weight", 0, t.stoch)
     units = [_unit(f"dec/cnn/s{i}res") for i in range(stages - 1)]
-    return t.image_decoder(
+    t.image_decoder(
         Part(units, _style(settings), f"dec/cnn/s{stages - 1}res"),
-        image,
         "flipped",
         upsample=settings.choose("resize", {"stride": "transpose", "resize": "nearest"}),
         residual_blocks=_residuals(t, "decoder", "dec/cnn", stages, settings),

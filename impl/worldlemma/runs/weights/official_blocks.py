@@ -15,7 +15,7 @@ from typing import Any, Literal
 import torch
 
 from worldlemma.dreamer import WorldModel
-from worldlemma.dreamer.architecture import ImageDecoder, Recurrence, Stack, Style
+from worldlemma.dreamer.architecture import ImageDecoder, Recurrence, Style
 from worldlemma.runs.arrays import StoredArray
 from worldlemma.runs.settings import Settings
 from worldlemma.runs.weights.translation import (
@@ -25,7 +25,6 @@ from worldlemma.runs.weights.translation import (
     Translation,
     reads_stoch_first,
     translating,
-    width,
 )
 
 _SPELLING = Spelling("/kernel", "/bias", "/scale", "/shift", jax=True)
@@ -78,56 +77,42 @@ def translate(
     stored = {_renamed(name) if older else name: array for name, array in stored.items()}
     with translating(path):
         t = Translation(path, stored, _SPELLING, owned=("enc/", "dyn/", "dec/", "rew/", "con/"))
-        recurrence = _cell(t, rssm)
-        prior, posterior = (
+        _cell(t, rssm)
+        for target, name, layers in (
+            ("rssm.prior_net", "prior", "imglayers"),
+            ("rssm.posterior_net", "obs", "obslayers"),
+        ):
             t.stack(target, _part(f"dyn/{name}", rssm.count(layers), rssm, f"dyn/{name}logit"))
-            for target, name, layers in (
-                ("rssm.prior_net", "prior", "imglayers"),
-                ("rssm.posterior_net", "obs", "obslayers"),
-            )
-        )
-        absolute = rssm.get("absolute", bool, False)
-        deter = 0 if absolute else recurrence.deter
-        encoder = image = decoder = vector_encoder = vector_decoder = None
+        t.parts["absolute"] = rssm.get("absolute", bool, False)
         if t.has("enc/mlp0"):
-            vector_encoder = _vector_encoder(t, enc, vectors)
-            t.move_last(t.first("rssm.posterior_net"), deter, width(vector_encoder))
+            _vector_encoder(t, enc, vectors)
+            t.move_last(t.first("rssm.posterior_net"), t.seen_deter, t.vector_width)
         if t.has("enc/cnn0"):
-            encoder = t.image_encoder(
+            t.image_encoder(
                 _part("enc/cnn", t.count("enc/cnn{}"), enc),
+                sizes,
                 downsample="stride" if older or enc.get("strided", bool) else "pool",
                 outer=enc.get("outer", bool),
             )
-            image = t.image(encoder, deter + width(vector_encoder), sizes)
-            decoder = _decoder(t, dec, image, older)
+            t.parts["decoder"] = _decoder(t, dec, older)
         else:
             heads = [f"dec/vec/{key}/pred" for key in vectors]
             stoch_first = reads_stoch_first(dec) if older else True
-            vector_decoder = t.vector_decoder(_mlp("dec", dec), heads, stoch_first=stoch_first)
+            t.vector_decoder(_mlp("dec", dec), heads, stoch_first=stoch_first)
         t.ignore("dec/mlp/", "dec/vec/")
         head = agent.under("rewhead")
         coding = head.choose("dist" if older else "output", _REWARD_CODINGS)
-        reward = _head(t, "reward_head", "rew", head)
+        _head(t, "reward_head", "rew", head)
         if older and coding.endswith("bins"):  # the layer is padded to an even size
             for name in ("reward_head.output.weight", "reward_head.output.bias"):
                 t.weights[name] = t.weights[name][: head.get("bins", int)]
+        _head(t, "continue_head", "con", agent.under("conhead"))
         return t.build(
             classes=rssm.get("classes", int),
-            recurrence=recurrence,
-            prior=prior,
-            posterior=posterior,
             unimix=rssm.get("unimix", float),
-            absolute=absolute,
-            image=image,
-            encoder=encoder,
-            decoder=decoder,
-            vector_encoder=vector_encoder,
-            vector_decoder=vector_decoder,
             symlog_inputs=enc.get("symlog", bool, True),
             symlog_outputs=dec.get("symlog", bool, dec.get("vecdist", str, "symlog_mse") != "mse"),
-            reward=reward,
             reward_coding=coding,
-            continuation=_head(t, "continue_head", "con", agent.under("conhead")),
         )
 
 
@@ -157,13 +142,13 @@ def _mlp(name: str, settings: Settings) -> Part:
     )
 
 
-def _head(t: Translation, target: str, name: str, settings: Settings) -> Stack:
+def _head(t: Translation, target: str, name: str, settings: Settings) -> None:
     outputs = [f"{name}/head/{kind}" for kind in ("logits", "logit", "pred", "out")]
     part = replace(_mlp(name, settings), output=next(filter(t.has, outputs), outputs[0]))
-    return t.head(target, part, stoch_first=reads_stoch_first(settings))
+    t.head(target, part, stoch_first=reads_stoch_first(settings))
 
 
-def _cell(t: Translation, rssm: Settings) -> Recurrence:
+def _cell(t: Translation, rssm: Settings) -> None:
     rssm.choose("cell", {"blockgru": None}, "blockgru")
     rssm.choose("block_norm", {False: None}, False)
     inputs = _part("dyn/dynin", 3, rssm)
@@ -173,12 +158,14 @@ def _cell(t: Translation, rssm: Settings) -> Recurrence:
     t.units("rssm.cell", _part("dyn/dynhid", layers, rssm))
     blocks = len(t.layer("rssm.cell.gates", "dyn/dyngru"))
     hidden, deter = weights[0].shape
-    return Recurrence(deter, hidden, style, blocks, layers, learned_start=False, action_clip=1.0)
+    t.parts["recurrence"] = Recurrence(
+        deter, hidden, style, blocks, layers, learned_start=False, action_clip=1.0
+    )
 
 
-def _vector_encoder(t: Translation, enc: Settings, vectors: Sequence[str]) -> Stack:
+def _vector_encoder(t: Translation, enc: Settings, vectors: Sequence[str]) -> None:
     """Today's trainer spares one-hot inputs the symlog. Dividing by symlog(1) does the same."""
-    stack = t.stack("vector_encoder", _part("enc/mlp", enc.count("layers"), enc))
+    t.stack("vector_encoder", _part("enc/mlp", enc.count("layers"), enc))
     discrete = [t.has(f"dec/vec/{key}/logits") for key in vectors]
     if any(discrete) and enc.get("symlog", bool, True):
         gains = []
@@ -187,12 +174,9 @@ def _vector_encoder(t: Translation, enc: Settings, vectors: Sequence[str]) -> St
             gains.append(torch.full((size,), 1 / math.log(2) if is_discrete else 1.0))
         name = t.first("vector_encoder")
         t.weights[name] = t.weights[name] * torch.cat(gains)
-    return stack
 
 
-def _decoder(
-    t: Translation, dec: Settings, image: tuple[int, int, int], older: bool
-) -> ImageDecoder | None:
+def _decoder(t: Translation, dec: Settings, older: bool) -> ImageDecoder | None:
     if older and not t.has("dec/imgout"):  # its decoder may be told to leave the image out
         return None
     style, outer = _style(dec), dec.get("outer", bool)
@@ -200,7 +184,6 @@ def _decoder(
     transposed = older or dec.get("strided", bool)
     decoder = t.image_decoder(
         replace(part, units=part.units[::-1]),
-        image,
         "convolution",
         outer=outer,
         upsample="transpose" if transposed else "nearest",

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from worldlemma.dreamer import WorldModel
-from worldlemma.dreamer.architecture import ImageDecoder, Style
+from worldlemma.dreamer.architecture import Style
 from worldlemma.runs.arrays import StoredArray
 from worldlemma.runs.settings import Settings
 from worldlemma.runs.weights.translation import (
@@ -16,7 +16,6 @@ from worldlemma.runs.weights.translation import (
     Part,
     Translation,
     translating,
-    width,
 )
 
 _ACTIVATIONS = {f"torch.nn.{name}": ours for name, ours in TORCH_ACTIVATIONS.items()}
@@ -34,61 +33,41 @@ def translate(path: Path, stored: Mapping[str, StoredArray], config: Settings) -
     with translating(path):
         t = Translation(path, stored, TORCH, owned=("",))
         cell = "rssm.recurrent_model"
-        recurrence = t.dense_cell(
+        t.dense_cell(
             (f"{cell}.mlp._model.0", f"{cell}.mlp._model.1"),
             (f"{cell}.rnn.linear", f"{cell}.rnn.layer_norm"),
             _style(model.under("recurrent_model"), None),
             start="rssm.initial_recurrent_state",
         )
-        prior, posterior = (
+        for target, name in (
+            ("rssm.prior_net", "transition_model"),
+            ("rssm.posterior_net", "representation_model"),
+        ):
             t.stack(target, _sequence(f"rssm.{name}", 1, _style(model.under(name)), output=True))
-            for target, name in (
-                ("rssm.prior_net", "transition_model"),
-                ("rssm.posterior_net", "representation_model"),
-            )
-        )
-        absolute = model.get("decoupled_rssm", bool, False)
-        vectors = config.names("algo.mlp_keys.encoder")
-        encoder = image = decoder = vector_encoder = vector_decoder = None
-        if vectors:
-            mlp = _mlp("encoder.mlp_encoder.model", model.under("encoder"))
-            vector_encoder = t.stack("vector_encoder", mlp)
-        if config.names("algo.cnn_keys.encoder"):
+        t.parts["absolute"] = model.get("decoupled_rssm", bool, False)
+        if vectors := config.names("algo.mlp_keys.encoder"):
+            t.stack("vector_encoder", _mlp("encoder.mlp_encoder.model", model.under("encoder")))
+        if images := config.names("algo.cnn_keys.encoder"):
             name = "encoder.cnn_encoder.model.0"
             style = _style(model.under("encoder"), "cnn_act", "cnn_layer_norm")
-            part = _sequence(name, t.count(name + "._model.{}", 3), style)
-            encoder = t.image_encoder(part, flatten="chw")
-            image = t.image(encoder, (0 if absolute else recurrence.deter) + width(vector_encoder))
-            if config.names("algo.cnn_keys.decoder") == config.names("algo.cnn_keys.encoder"):
-                decoder = _decoder(t, image, model.under("observation_model"))
+            t.image_encoder(_sequence(name, t.count(name + "._model.{}", 3), style), flatten="chw")
+            if config.names("algo.cnn_keys.decoder") == images:
+                _decoder(t, model.under("observation_model"))
         elif set(decoded := config.names("algo.mlp_keys.decoder")) == set(vectors):
             name = "observation_model.mlp_decoder"
             heads = [f"{name}.heads.{decoded.index(key)}" for key in vectors]
             mlp = _mlp(f"{name}.model", model.under("observation_model"))
-            vector_decoder = t.vector_decoder(mlp, heads, stoch_first=True)
-        t.ignore("observation_model.mlp_decoder." if decoder else "observation_model.")
-        reward, continuation = (
+            t.vector_decoder(mlp, heads, stoch_first=True)
+        t.ignore("observation_model.mlp_decoder." if "decoder" in t.parts else "observation_model.")
+        for target, name, settings in (
+            ("reward_head", "reward_model", "reward_model"),
+            ("continue_head", "continue_model", "discount_model"),
+        ):
             t.head(target, _head(name, model.under(settings)), stoch_first=True)
-            for target, name, settings in (
-                ("reward_head", "reward_model", "reward_model"),
-                ("continue_head", "continue_model", "discount_model"),
-            )
-        )
         return t.build(
             classes=model.get("discrete_size", int),
-            recurrence=recurrence,
-            prior=prior,
-            posterior=posterior,
             unimix=config.get("algo.unimix", float),
-            absolute=absolute,
-            image=image,
-            encoder=encoder,
-            decoder=decoder,
-            vector_encoder=vector_encoder,
-            vector_decoder=vector_decoder,
             observes_reward=vectors == ("reward",),
-            reward=reward,
-            continuation=continuation,
         )
 
 
@@ -117,15 +96,14 @@ def _head(name: str, part: Settings) -> Part:
     return _sequence(name, part.count("mlp_layers"), _style(part), output=True)
 
 
-def _decoder(t: Translation, image: tuple[int, int, int], settings: Settings) -> ImageDecoder:
+def _decoder(t: Translation, settings: Settings) -> None:
     name = "observation_model.cnn_decoder.model"
     style = _style(settings, "cnn_act", "cnn_layer_norm")
     style = replace(style, eps=settings.get("mlp_layer_norm.kw.eps", float, 1e-5))  # as it does
     part = _sequence(f"{name}.2", t.count(name + ".2._model.{}", 3) - 1, style, output=True)
-    decoder = t.image_decoder(part, image, "torch")
+    decoder = t.image_decoder(part, "torch")
     t.layer("decoder.from_state", f"{name}.0")
     t.move_last("decoder.from_state.weight", 0, t.stoch)
     for key in ("decoder.from_state.weight", "decoder.from_state.bias"):
         by_channel = t.weights[key].unflatten(0, (decoder.channels[0], -1))
         t.weights[key] = by_channel.transpose(0, 1).flatten(0, 1)
-    return decoder

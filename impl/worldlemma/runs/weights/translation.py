@@ -28,6 +28,15 @@ TORCH_ACTIVATIONS = {
     **{name: name.lower() for name in ("CELU", "ReLU6", "Sigmoid", "Softplus")},
     **{"LeakyReLU": "leaky_relu", "Identity": "none"},
 }
+# The field of `Architecture` that describes each of the model's MLPs.
+_STACK_FIELDS = {
+    "rssm.prior_net": "prior",
+    "rssm.posterior_net": "posterior",
+    "vector_encoder": "vector_encoder",
+    "vector_decoder": "vector_decoder",
+    "reward_head": "reward",
+    "continue_head": "continuation",
+}
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,9 @@ class Translation:
         path: The checkpoint.
         stored: Its arrays. Those that `owned` does not cover, such as the actor's, are not read.
         owned: The prefixes of the world model's names. All of these must be used.
+
+    Attributes:
+        parts: The fields of `Architecture` that describe what has been filed so far.
     """
 
     def __init__(
@@ -89,6 +101,7 @@ class Translation:
         self.spelling = spelling
         self.left = {name: array for name, array in stored.items() if name.startswith(owned)}
         self.weights: dict[str, Tensor] = {}
+        self.parts: dict[str, Any] = {}
         if sum(array.nbytes for array in self.left.values()) > path.stat().st_size:
             raise InputError("Its weights are larger than the file. Restore it from a copy.")
 
@@ -114,7 +127,7 @@ class Translation:
         if array.dtype.kind != "f" and not array.bfloat16:
             raise InputError(f"Its weight {name} holds {array.dtype}, not floating-point numbers.")
         tensor = torch.from_numpy(array.read())
-        return tensor.view(torch.bfloat16) if array.bfloat16 else tensor
+        return tensor.bfloat16() if array.bfloat16 else tensor  # exact, and records the precision
 
     def ignore(self, *prefixes: str) -> None:
         """Leave out a part that the audit has no use for."""
@@ -154,7 +167,10 @@ class Translation:
 
     def stack(self, target: str, part: Part) -> Stack:
         """File an MLP."""
-        return Stack(tuple(len(weight) for weight in self.units(target, part)), part.style)
+        stack = Stack(tuple(len(weight) for weight in self.units(target, part)), part.style)
+        if target in _STACK_FIELDS:
+            self.parts[_STACK_FIELDS[target]] = stack
+        return stack
 
     def first(self, target: str) -> str:
         """The name of the first weight of the MLP `target`."""
@@ -171,16 +187,31 @@ class Translation:
         """The size of z, once the prior is filed."""
         return len(self.weights["rssm.prior_net.output.weight"])
 
-    def head(self, target: str, part: Part, *, stoch_first: bool) -> Stack:
+    @property
+    def seen_deter(self) -> int:
+        """The size of h in the posterior's input, once the cell is filed and `absolute` is set."""
+        return 0 if self.parts.get("absolute") else int(self.parts["recurrence"].deter)
+
+    @property
+    def vector_width(self) -> int:
+        """The size of the vector encoder's output; 0 until one is filed."""
+        stack: Stack | None = self.parts.get("vector_encoder")
+        return stack.widths[-1] if stack else 0
+
+    def head(self, target: str, part: Part, *, stoch_first: bool) -> None:
         """File an MLP that reads (h, z), or (z, h) if `stoch_first`."""
-        stack = self.stack(target, part)
+        self.stack(target, part)
         if stoch_first:
             self.move_last(self.first(target), 0, self.stoch)
-        return stack
 
     def dense_cell(
-        self, message: tuple[str, str], gates: tuple[str, str], style: Style, start: str | None
-    ) -> Recurrence:
+        self,
+        message: tuple[str, str],
+        gates: tuple[str, str],
+        style: Style,
+        start: str | None,
+        action_clip: float = 0.0,
+    ) -> None:
         """File the cell with one dense layer of gates, and its learned start if it has one."""
         hidden = len(self.unit("rssm.cell.input", message, style))
         has_bias = style.bias and gates[0] + self.spelling.bias in self.left
@@ -189,22 +220,31 @@ class Translation:
             self.weights["rssm.cell.gates.layer.bias"] = weight.new_zeros(len(weight))
         if start:
             self.weights["rssm.start"] = self.take(start).flatten()
-        return Recurrence(len(weight) // 3, hidden, style, learned_start=start is not None)
+        self.parts["recurrence"] = Recurrence(
+            len(weight) // 3,
+            hidden,
+            style,
+            learned_start=start is not None,
+            action_clip=action_clip,
+        )
 
-    def image_encoder(self, part: Part, **options: Any) -> ImageEncoder:
-        """File the convolutions of the encoder."""
+    def image_encoder(
+        self, part: Part, sizes: Iterable[Sequence[Any]] = (), **options: Any
+    ) -> None:
+        """File the convolutions of the encoder, after the cell, the posterior and any MLP encoder.
+
+        Weights show only a frame's area, so the first of `sizes` that fits is taken, or a square.
+        """
         weights = self.units("encoder", part)
         channels = tuple(len(weight) for weight in weights)
-        return ImageEncoder(channels, part.style, weights[0].shape[-1], **options)
+        encoder = ImageEncoder(channels, part.style, weights[0].shape[-1], **options)
+        self.parts |= {"encoder": encoder, "image": self._frame_shape(encoder, sizes)}
 
-    def image(
-        self, encoder: ImageEncoder, others: int, sizes: Iterable[Sequence[Any]] = ()
+    def _frame_shape(
+        self, encoder: ImageEncoder, sizes: Iterable[Sequence[Any]]
     ) -> tuple[int, int, int]:
-        """The frames' shape, from the posterior's input, of which `others` are not the image's.
-
-        Weights show only the area, so the first of `sizes` that fits is taken, or else a square.
-        """
-        features = self.weights[self.first("rssm.posterior_net")].shape[1] - others
+        seen = self.weights[self.first("rssm.posterior_net")].shape[1]
+        features = seen - self.seen_deter - self.vector_width
         cells = features // encoder.channels[-1]
         factor = 2 ** (len(encoder.channels) - encoder.outer)
         colours = self.weights["encoder.units.0.layer.weight"].shape[1]
@@ -219,7 +259,6 @@ class Translation:
     def image_decoder(
         self,
         part: Part,
-        image: tuple[int, int, int],
         kernels: Literal["torch", "flipped", "convolution"],
         *,
         outer: bool = False,
@@ -242,7 +281,8 @@ class Translation:
         channels = tuple(
             self.weights[name].shape[0 if transposed and name in doubling else 1] for name in names
         )
-        return ImageDecoder(
+        image = self.parts["image"]
+        decoder = self.parts["decoder"] = ImageDecoder(
             channels,
             part.style,
             grid=(image[0] >> len(doubling), image[1] >> len(doubling)),
@@ -250,25 +290,24 @@ class Translation:
             outer_kernel=self.weights[names[-1]].shape[-1] if outer else 0,
             **options,
         )
+        return decoder
 
-    def vector_decoder(
-        self, part: Part, heads: Sequence[str], *, stoch_first: bool
-    ) -> Stack | None:
-        """File a decoder whose `heads`, in order, predict the whole vector; else None."""
+    def vector_decoder(self, part: Part, heads: Sequence[str], *, stoch_first: bool) -> None:
+        """File a decoder, provided that its `heads`, in order, predict the whole vector."""
         if not heads or not all(self.has(head) for head in heads):
-            return None
+            return
         outputs = sum(self.left[head + self.spelling.bias].shape[0] for head in heads)
         if outputs != self.weights[self.first("vector_encoder")].shape[1]:
-            return None
+            return
         weights, biases = [], []
         for head in heads:
             weights.append(self.layer("vector_decoder.output", head))
             biases.append(self.weights["vector_decoder.output.bias"])
         self.weights["vector_decoder.output.weight"] = torch.cat(weights)
         self.weights["vector_decoder.output.bias"] = torch.cat(biases)
-        return self.head("vector_decoder", part, stoch_first=stoch_first)
+        self.head("vector_decoder", part, stoch_first=stoch_first)
 
-    def build(self, *, classes: int, **parts: Any) -> WorldModel:
+    def build(self, *, classes: int, **settings: Any) -> WorldModel:
         """The model, given the `Architecture` fields that the filed weights do not show."""
         if self.left:
             raise InputError(
@@ -280,7 +319,7 @@ class Translation:
                 f"Its latent of {self.stoch} entries is not made of groups of {classes} classes. "
                 "Only categorical latents are rebuilt."
             )
-        if parts["recurrence"].blocks:
+        if self.parts["recurrence"].blocks:
             actions = self.weights["rssm.cell.inputs.2.layer.weight"].shape[1]
         else:
             actions = self.weights["rssm.cell.input.layer.weight"].shape[1] - self.stoch
@@ -291,14 +330,10 @@ class Translation:
             classes=classes,
             vector=0 if vector is None else vector.shape[1],
             reward_bins=len(self.weights["reward_head.output.weight"]),
-            **parts,
+            **self.parts,
+            **settings,
         )
         return WorldModel.from_weights(architecture, self.weights)
-
-
-def width(stack: Stack | None) -> int:
-    """The size of a stack's output; 0 without one."""
-    return stack.widths[-1] if stack else 0
 
 
 def reads_stoch_first(head: Settings) -> bool:
