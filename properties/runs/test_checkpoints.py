@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -77,6 +78,28 @@ def test_weights_without_their_configuration_name_it(tmp_path):
         open_run(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("agent.pkl", r"agent\.pkl.*config\.yaml"),
+        ("20260101T000000/agent.pkl", r"agent\.pkl.*config\.yaml"),
+        ("checkpoints/step_000000005.safetensors", r"step_000000005.*run\.json"),
+    ],
+)
+def test_weights_alone_name_the_file_that_they_need(tmp_path, name, message):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).touch()
+    with pytest.raises(InputError, match=message):
+        open_run(tmp_path)
+
+
+def test_another_trainers_configuration_is_not_said_to_be_missing(tmp_path):
+    writers.write_current(tmp_path)
+    (tmp_path / "config.yaml").write_text("policy: ppo")
+    with pytest.raises(InputError, match=r"config\.yaml has none of the settings.*--model"):
+        open_run(tmp_path)
+
+
 def test_an_unfinished_save_is_reported_and_the_others_are_listed(tmp_path):
     writers.write_current(tmp_path)
     weights = writers.weights_of(official_oracles.Current)
@@ -136,7 +159,7 @@ def test_integer_observations_are_one_hot_and_not_squashed(tmp_path):
     assert np.allclose(load(tmp_path).embed(vectors), continuous, atol=1e-5)
 
 
-@pytest.mark.parametrize("prefix", ["_wm.", "_orig_mod._wm._orig_mod."])
+@pytest.mark.parametrize("prefix", ["_wm.", "_orig_mod._wm._orig_mod.", "module._wm."])
 def test_compiled_names_are_read_at_any_depth(tmp_path, prefix):
     reference = writers.write_torch(tmp_path)
     weights = writers.weights_of(torch_oracles.DreamerTorch)
@@ -159,11 +182,30 @@ def test_other_precisions_are_probed_in_float32(tmp_path, dtype):
             k: torch.tensor(v).to(getattr(torch, dtype)).to(stored) for k, v in weights.items()
         }
         writers.save_torch(tmp_path / "latest.pt", rounded, updates=150)
-        model = load(tmp_path, assume={"classes": 4})
+        model = load(tmp_path)
         features.append(model.embed(frames))
     assert model.stored_dtype == dtype
     assert features[1].dtype == np.float32
     assert np.array_equal(*features)
+
+
+def test_the_latent_groups_are_read_from_bfloat16_momentum(tmp_path):
+    shape = writers.Shape(groups=2, classes=6)
+    writers.write_torch(tmp_path, shape)
+    weights = writers.weights_of(torch_oracles.DreamerTorch, shape)
+    halves = {name: torch.tensor(value).bfloat16() for name, value in weights.items()}
+    writers.save_torch(tmp_path / "latest.pt", halves, updates=150, classes=6)
+    assert load(tmp_path).architecture.classes == 6
+
+
+def test_numpy_scalars_are_data_and_any_other_object_needs_the_users_own_loader(tmp_path):
+    reference = writers.write_torch(tmp_path)
+    saved = torch.load(tmp_path / "latest.pt")
+    torch.save(saved | {"s": np.float64(1)}, tmp_path / "latest.pt")
+    assert max(deviations(load(tmp_path), reference).values()) < 1e-4
+    torch.save(saved | {"s": Fraction(1, 3)}, tmp_path / "latest.pt")
+    with pytest.raises(InputError, match=r"fractions\.Fraction.*not run.*--model"):
+        load(tmp_path)
 
 
 class Reduced:

@@ -5,8 +5,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from properties.runs import writers
-from worldlemma import open_run
+from properties.runs import official_oracles, writers
+from worldlemma import audit_run, open_run
 from worldlemma.runs import limits
 from worldlemma.runs.logs import read_event_returns, read_jsonl_returns
 
@@ -69,6 +69,32 @@ def test_logged_frames_are_divided_by_the_action_repeat(tmp_path):
     run = open_run(tmp_path)
     assert (entries(run.returns), run.checkpoints[0].step) == (writers.RETURNS, writers.STEP)
     assert "action repeat of 4" in run.returns.source
+
+
+def test_an_audit_states_the_window_unit_and_count_of_each_return(tmp_path):
+    writers.write_current(tmp_path)
+    writers.save_folder(tmp_path, 2000, writers.weights_of(official_oracles.Current))
+    config = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config | {"env": {"game": {"repeat": 4}}}))
+    episodes = [(500, 50), (650, 1), (650, 2), (800, 6), (900, 50)]
+    rows = "".join(f'{{"step": {4 * step}, "episode/score": {r}}}\n' for step, r in episodes)
+    (tmp_path / "scores.jsonl").write_text(rows + '{"step": 8000, "episode/score": 1')
+
+    audit = audit_run(tmp_path, return_window=100, device="cpu")
+    scored, empty = audit["checkpoints"]
+    assert (scored["step"], scored["return"], scored["episodes"]) == (writers.STEP, 3, 3)
+    assert (empty["return"], empty["episodes"]) == (None, 0)
+    assert "within 100 steps" in empty["unmeasured"]["return"]
+    assert audit["provenance"]["returns"]["window"] == 100
+    assert "steps count the agent's actions" in audit["provenance"]["returns"]["source"]
+    assert any("torn" in note for note in audit["notes"])
+
+
+@pytest.mark.parametrize("trainer", writers.WRITERS)
+def test_every_trainers_returns_say_what_a_step_is(tmp_path, trainer):
+    writers.WRITERS[trainer](tmp_path)
+    unit = "frames" if trainer == "dreamerv3-torch" else "the agent's actions"
+    assert f"steps count {unit}" in open_run(tmp_path).returns.source
 
 
 def test_no_logged_return_is_missing_rather_than_zero(tmp_path, monkeypatch):

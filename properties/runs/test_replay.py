@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from properties.runs import writers
-from worldlemma import InputError, open_run
+from worldlemma import InputError, audit_run, open_run
 from worldlemma.runs import replay
 from worldlemma.runs.replay import open_chunks
 
@@ -84,6 +84,34 @@ def test_a_torn_file_is_reported_and_breaks_its_chain(tmp_path, caplog):
     rows = open_chunks(chains).sample(9, 4, 0).rewards
     assert rows.tolist() == [[0, 1, 2, 3], [12, 13, 14, 15]]
     assert "0-1.npz" in caplog.text
+
+
+@pytest.mark.parametrize("trainer", ["dreamerv3", "dreamerv3-torch"])
+def test_a_torn_file_is_named_in_the_runs_notes(tmp_path, trainer):
+    reference = writers.WRITERS[trainer](tmp_path)
+    assert not any("replay file" in note for note in open_run(tmp_path).notes)
+    (intact,) = tmp_path.glob("*/*.npz")
+    torn = intact.with_name(intact.name.replace("0-", "1-x", 1))
+    torn.write_bytes(intact.read_bytes()[:-30])
+    run = open_run(tmp_path)
+    assert any("1 replay file(s)" in note and torn.name in note for note in run.notes)
+    assert np.array_equal(run.replay.sample(9, 5, 0).observations, reference["image"][None])
+
+
+def test_an_audit_pairs_nothing_across_an_episode_boundary_inside_a_file(tmp_path):
+    writers.write_current(tmp_path)
+    (path,) = tmp_path.glob("replay/*")
+    rows = dict(np.load(path))
+
+    def one_step_error(first_frame, is_first):
+        image = np.concatenate([first_frame[None], rows["image"][1:]])
+        writers.write_chunk(path, **rows | {"image": image, "is_first": np.array(is_first, bool)})
+        return audit_run(tmp_path, device="cpu")["checkpoints"][0]["one_step_mse"]
+
+    frames = rows["image"][0], 255 - rows["image"][0]
+    apart, joined = ([one_step_error(f, [1, new, 0, 0, 0]) for f in frames] for new in (1, 0))
+    assert apart[0] == apart[1] > 0
+    assert joined[0] != joined[1]
 
 
 def test_a_replay_without_frames_lists_its_keys(tmp_path):

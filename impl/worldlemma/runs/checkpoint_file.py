@@ -19,7 +19,11 @@ _STORAGES = {
     **{"Double": "<f8", "Float": "<f4", "Half": "<f2", "BFloat16": "<u2", "Bool": "b1"},
     **{"Long": "<i8", "Int": "<i4", "Short": "<i2", "Char": "i1", "Byte": "u1"},
 }
-_WRAPPERS = ("_orig_mod", "_forward_module")
+# From torch.compile, Lightning Fabric, data parallelism, sharding and activation checkpointing.
+_WRAPPERS = (
+    *("_orig_mod", "_forward_module", "module"),
+    *("_fsdp_wrapped_module", "_checkpoint_wrapped_module"),
+)
 _CHECKED_AT_ONCE = 2**26  # a longer pickle holds a replay buffer, and listing should stay quick
 
 
@@ -71,7 +75,7 @@ class CheckpointFile:
             plain = ".".join(part for part in name.split(".") if part not in _WRAPPERS)
             if plain in state:
                 raise InputError(
-                    f"{self.path} holds {plain} twice, compiled and not. Save it with one of them."
+                    f"{self.path} holds {plain} twice, wrapped and not. Save it with one of them."
                 )
             state[plain] = array
         return state

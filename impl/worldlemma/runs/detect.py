@@ -14,6 +14,11 @@ from worldlemma.runs.settings import Settings
 from worldlemma.runs.sheeprl import SheepRL
 from worldlemma.runs.trainer import STORE, Trainer, files
 
+_WEIGHTS = (
+    *(*official.CHECKPOINTS, "*/agent.pkl"),
+    *("checkpoint/*.ckpt", "*/checkpoint/*.ckpt", "checkpoints/step_*.safetensors"),
+)
+
 
 class NotARunError(InputError):
     """The folder has none of the files by which a trainer is known, or none yet."""
@@ -72,10 +77,16 @@ def _not_a_run(folder: Path) -> InputError:
     ):
         listed = ", ".join(inside[:5]) + (", ..." if len(inside) > 5 else "")
         return InputError(f"{folder} is not a run, but holds some ({listed}). Pass those folders.")
-    if weights := files(folder, *official.CHECKPOINTS, "checkpoint/*.ckpt", "*/checkpoint/*.ckpt"):
+    if weights := files(folder, *_WEIGHTS):
+        if (folder / "config.yaml").is_file():
+            return InputError(
+                f"{folder / 'config.yaml'} has none of the settings of a supported trainer. "
+                "Restore the trainer's own, or load the model yourself with --model."
+            )
+        needed = "run.json" if weights[0].suffix == ".safetensors" else "config.yaml"
         return InputError(
             f"{folder} has weights ({weights[0].relative_to(folder)}) but not the trainer's "
-            "config.yaml, without which the model cannot be rebuilt. Restore that file, or pass "
+            f"{needed}, without which the model cannot be rebuilt. Restore that file, or pass "
             "the folder that holds it."
         )
     return NotARunError(

@@ -7,7 +7,7 @@ import re
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from worldlemma.protocols import Replay, Returns
 from worldlemma.runs.arrays import StoredArray
 from worldlemma.runs.checkpoint_file import CheckpointFile
 from worldlemma.runs.logs import is_number, read_jsonl_returns, read_rows
-from worldlemma.runs.replay import Arrays, Columns, SegmentReplay, chunk
+from worldlemma.runs.replay import Arrays, Columns, SegmentReplay, chunk, note_torn
 from worldlemma.runs.trainer import Saved, Trainer, files, from_newest
 
 if TYPE_CHECKING:
@@ -68,9 +68,9 @@ class DreamerTorch(Trainer):
 
     def returns(self) -> Returns | None:
         log = self.folder / "metrics.jsonl"
-        return read_jsonl_returns(log, "train_return", notes=self.notes) or read_jsonl_returns(
-            log, "eval_return", entry="the mean over one evaluation's episodes", notes=self.notes
-        )
+        read = partial(read_jsonl_returns, log, unit="frames, with action repeat", notes=self.notes)
+        evaluation = "the mean over one evaluation's episodes"
+        return read("train_return") or read("eval_return", entry=evaluation)
 
     def loader(self, checkpoints: Sequence[Saved]) -> Callable[[CheckpointFile], WorldModel]:
         classes = self._classes(checkpoints)
@@ -108,6 +108,7 @@ class DreamerTorch(Trainer):
         paths = files(self.folder, "train_eps/*.npz") or files(self.folder, "eval_eps/*.npz")
         if not paths:
             return None
+        self.notes += note_torn(paths)
         lengths = (re.fullmatch(r"\d{8}T\d+-\w+-(\d+)", path.stem) for path in paths)
         episodes = [
             [chunk(p, int(n[1]) if n else None)] for p, n in zip(paths, lengths, strict=True)

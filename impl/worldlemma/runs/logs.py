@@ -6,15 +6,19 @@ import json
 import math
 import re
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from worldlemma._errors import InputError
 from worldlemma.protocols import Returns
 from worldlemma.runs import limits
 from worldlemma.runs.limits import reading, require_within
+
+ACTIONS = "the agent's actions"
+"""What most trainers' steps count."""
 
 _ROW_START = re.compile(rb'(?=\{"step")')
 
@@ -55,6 +59,7 @@ def read_jsonl_returns(
     key: str,
     *,
     entry: str = "one training episode",
+    unit: str = ACTIONS,
     repeat: int = 1,
     notes: list[str] | None = None,
 ) -> Returns | None:
@@ -64,14 +69,16 @@ def read_jsonl_returns(
         path: A log whose rows are {"step": N, key: value, ...}. It need not exist.
         key: The name of the return.
         entry: What one value is, for `Returns.source`.
+        unit: What the checkpoints' steps count, for the same.
         repeat: The factor by which the log's steps exceed the checkpoints'.
         notes: Receives a sentence for each kind of row that was left out.
     """
     if not path.is_file():
         return None
     rows = ((int(row["step"]) // repeat, row.get(key)) for row in read_rows(path, notes))
-    unit = f", at its logged step over the action repeat of {repeat}" if repeat > 1 else ""
-    return _last_history(rows, f"{path.name}, {key}: each entry is {entry}{unit}", notes)
+    scale = f", at its logged step over the action repeat of {repeat}" if repeat > 1 else ""
+    source = f"{path.name}, {key}: each entry is {entry}{scale}; steps count {unit}"
+    return _last_history(rows, source, notes)
 
 
 def read_event_returns(
@@ -79,7 +86,17 @@ def read_event_returns(
 ) -> Returns | None:
     """The scalars under `tag` in TensorBoard event files, given oldest first."""
     rows = (row for path in paths for row in _scalars(path, tag, notes))
-    return _last_history(rows, f"TensorBoard events, {tag}: each entry is {entry}", notes)
+    source = f"TensorBoard events, {tag}: each entry is {entry}; steps count {ACTIONS}"
+    return _last_history(rows, source, notes)
+
+
+def unless_unreadable(read: Callable[[], Returns | None], notes: list[str]) -> Returns | None:
+    """The returns, or None and a note. A run is still worth auditing without them."""
+    try:
+        return read()
+    except InputError as error:
+        notes.append(f"The returns are not used. {error}")
+        return None
 
 
 def _scalars(path: Path, tag: str, notes: list[str] | None) -> Iterator[tuple[int, float]]:

@@ -10,9 +10,13 @@ from typing import Any
 
 from worldlemma._errors import InputError
 from worldlemma.dreamer import Architecture, WorldModel
+from worldlemma.dreamer.architecture import ImageDecoder, ImageEncoder, Stack
 from worldlemma.protocols import Checkpoint, Run
-from worldlemma.runs.logs import read_jsonl_returns
-from worldlemma.runs.replay import open_chunks
+from worldlemma.runs import limits
+from worldlemma.runs.limits import require_within
+from worldlemma.runs.logs import ACTIONS, read_jsonl_returns, unless_unreadable
+from worldlemma.runs.replay import note_torn, open_chunks
+from worldlemma.runs.trainer import stamp
 from worldlemma.training.folder import (
     DESCRIPTION,
     METRICS,
@@ -29,22 +33,30 @@ WORLD_MODEL = "world_model."
 
 def open_native(path: Path) -> Run:
     """Open a folder that holds a run.json. It may still be training."""
+    source = path / DESCRIPTION
+    require_within(source, "bytes of settings", stamp(source)[1], limits.CONFIG_BYTES)
     description = read_description(path)
-    load = _loader(description, path / DESCRIPTION)
+    load = _loader(description, source)
     checkpoints = tuple(
         Checkpoint(step, file, partial(load, file)) for step, file in list_checkpoints(path).items()
     )
     if not checkpoints:
         raise InputError(f"{path} has no checkpoint yet. Wait for the first, or train again.")
-    # Neighbouring chunks may come from different environments, so no clip spans two.
-    chains = [[chunk] for chunk in list_chunks(path).values()]
-    notes: list[str] = []
-    returns = read_jsonl_returns(path / METRICS, RETURN_KEY, notes=notes)
+    chunks = list_chunks(path).values()
+    notes = note_torn(chunks)
+    unit = (
+        "frames collected, without action repeat"
+        if description["trainer"] == "dreamer"
+        else ACTIONS
+    )
+    read = partial(read_jsonl_returns, path / METRICS, RETURN_KEY, unit=unit, notes=notes)
+    returns = unless_unreadable(read, notes)
     return Run(
         path=path,
         trainer=f"worldlemma-{description['trainer']}",
         checkpoints=checkpoints,
-        replay=open_chunks(chains) if chains else None,
+        # Neighbouring chunks may come from different environments, so no clip spans two.
+        replay=open_chunks([[chunk] for chunk in chunks]) if chunks else None,
         returns=returns,
         task=description["task"],
         notes=tuple(notes),
@@ -62,7 +74,21 @@ def _loader(description: dict[str, Any], source: Path) -> Callable[[Path], Any]:
     except (KeyError, TypeError, InputError) as error:
         message = f"{source} does not describe the model ({error}). Restore it from a copy."
         raise InputError(message) from error
+    require_within(source, "layers in one part", _depth(architecture), limits.LAYERS)
     return partial(_load_world_model, architecture)
+
+
+def _depth(architecture: Architecture) -> int:
+    """The most layers that any part of the model has."""
+    depths = [architecture.recurrence.block_layers]
+    for part in vars(architecture).values():
+        if isinstance(part, Stack):
+            depths.append(len(part.widths))
+        elif isinstance(part, ImageEncoder | ImageDecoder):
+            depths.append(len(part.channels) * (1 + 2 * max(part.residual_blocks, 0)))
+        if isinstance(part, ImageDecoder):
+            depths.append(len(part.stoch_widths))
+    return max(depths)
 
 
 def _load_world_model(architecture: Architecture, file: Path) -> WorldModel:
@@ -71,3 +97,7 @@ def _load_world_model(architecture: Architecture, file: Path) -> WorldModel:
         return WorldModel.from_weights(architecture, weights)
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
+    except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot load {file}: no model has the sizes in {DESCRIPTION}. Restore it from a copy."
+        ) from error

@@ -15,7 +15,7 @@ from worldlemma.protocols import Replay, Returns
 from worldlemma.runs.arrays import StoredArray
 from worldlemma.runs.checkpoint_file import CheckpointFile
 from worldlemma.runs.logs import read_jsonl_returns
-from worldlemma.runs.replay import Arrays, Columns, Segment, SegmentReplay, chunk
+from worldlemma.runs.replay import Arrays, Columns, Segment, SegmentReplay, chunk, note_torn
 from worldlemma.runs.settings import Settings
 from worldlemma.runs.trainer import Saved, Trainer, files, from_newest
 
@@ -127,6 +127,7 @@ class Official(Trainer):
     def replay(self, checkpoints: Sequence[Saved]) -> Replay | None:
         if not self._chains:
             return None
+        self.notes += note_torn(segment.path for chain in self._chains for segment in chain)
         stored = cache(lambda: from_newest(checkpoints, _parameters))
         return SegmentReplay(lambda: self._chains, lambda arrays: self._columns(stored(), arrays))
 

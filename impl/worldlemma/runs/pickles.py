@@ -178,7 +178,8 @@ class _Machine:
         if not (builtin or storage or dotted.startswith(_EXPECTED)):
             raise InputError(
                 f"{self.span.path} asks for {dotted[:100]!r}, which no supported trainer saves. "
-                "It was not run. If you trust the file, save it again with only its arrays."
+                "It was not run. If you trust the file, save it again with only its arrays, or "
+                "load it with your own function through `worldlemma audit --model`."
             )
         return Instance(dotted)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -26,6 +27,7 @@ Rows = dict[str, NDArray[Any]]
 # this many times the rows wanted, and at least the second figure, rather than from every file.
 _POOL_FACTOR = 8
 _POOL_ROWS = 2**16
+_FILES_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -61,22 +63,23 @@ def chunk(path: Path, length: int | None = None) -> Segment:
     return Segment(path, partial(list_arrays, path), length)
 
 
-def open_chunks(
-    chains: Sequence[Sequence[Path]],
-    *,
-    image_keys: Sequence[str] = ("observation",),
-    action_follows: bool = False,
-) -> SegmentReplay:
-    """A replay of .npz files with `action`, `reward` and `is_first`, and frames or vectors.
+def note_torn(paths: Iterable[Path]) -> list[str]:
+    """A note on any .npz files that are empty or cut short. Only their last bytes are read."""
+    torn = [path.name for path in paths if not zipfile.is_zipfile(path)]
+    named = ", ".join(torn[:_FILES_NAMED]) + (", ..." if len(torn) > _FILES_NAMED else "")
+    return [f"Left out {len(torn)} replay file(s) that cannot be read: {named}."] if torn else []
+
+
+def open_chunks(chains: Sequence[Sequence[Path]], *, action_follows: bool = False) -> SegmentReplay:
+    """A replay of .npz files with `observation`, `action`, `reward` and `is_first`.
 
     The files of one chain continue one another, so a clip may span them.
     """
 
     def columns(arrays: Arrays) -> Columns:
-        keys = tuple(image_keys)
-        if all(key in arrays and len(arrays[key].shape) <= 2 for key in keys):
-            return Columns(vectors=keys, action_follows=action_follows)
-        return Columns(images=keys, action_follows=action_follows)
+        if "observation" in arrays and len(arrays["observation"].shape) <= 2:
+            return Columns(vectors=("observation",), action_follows=action_follows)
+        return Columns(images=("observation",), action_follows=action_follows)
 
     return SegmentReplay(lambda: [[chunk(path) for path in chain] for chain in chains], columns)
 

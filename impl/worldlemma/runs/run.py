@@ -14,6 +14,7 @@ from worldlemma.runs.checkpoint_file import CheckpointFile
 from worldlemma.runs.detect import detect, is_native, run_folder
 from worldlemma.runs.kept import all_checkpoints
 from worldlemma.runs.limits import reading
+from worldlemma.runs.logs import unless_unreadable
 from worldlemma.runs.trainer import Saved, stamp
 
 if TYPE_CHECKING:
@@ -47,11 +48,7 @@ def open_run(path: str | Path, *, assume: Mapping[str, Any] | None = None) -> Ru
             raise InputError(f"{folder} has no checkpoint that can be read. {reason}")
         build = trainer.loader(saved)
         replay = trainer.replay(saved)
-    try:
-        returns = trainer.returns()
-    except InputError as error:
-        trainer.notes.append(f"The returns are not used. {error}")
-        returns = None
+    returns = unless_unreadable(trainer.returns, trainer.notes)
     if len(saved) == 1:
         trainer.notes.append(
             "The run has one checkpoint, since its trainer discards older ones. To keep them "
