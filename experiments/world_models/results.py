@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +15,7 @@ from worldlemma._errors import InputError
 from worldlemma._storage import read_json, write_file, write_json
 from worldlemma.audit.calibration import Calibration, CalibrationError, calibrate
 from worldlemma.audit.catalogue import CORRECTED_CHANNELS, METRICS, PRINTED_CHANNELS
-from worldlemma.tables import write_table
+from worldlemma.tables import read_table, write_table
 
 FORMAT = 1
 TRACKS = {"as printed": PRINTED_CHANNELS, "corrected": CORRECTED_CHANNELS}
@@ -114,12 +113,17 @@ def read_results(folder: Path) -> Results:
     if not ((folder / _SUMMARY).is_file() and (folder / _TABLE).is_file()):
         raise InputError(f"{folder} lacks {_SUMMARY} or {_TABLE}. Make them with `run`.")
     summary = read_json(folder / _SUMMARY, newest_format=FORMAT)
-    texts = [(folder / name).read_text("utf-8-sig") for name in (_SUMMARY, _TABLE)]
-    table = [row for row in csv.DictReader(texts[1].splitlines()) if row["return"]]
+    texts = [(folder / name).read_text("utf-8-sig", "replace") for name in (_SUMMARY, _TABLE)]
+    table = read_table(folder / _TABLE)
+    names = np.array(table.labels(table.find("run")))
+    # A measure that is newer than the study has no column.
+    values = {key: np.full(len(names), np.nan) for key in _COLUMNS}
+    present = [key for key in _COLUMNS if key in table.names or key in ("step", "return")]
+    values |= {key: table.numbers(table.find(key)) for key in present}
+    usable = (values["step"] > 0) & ~np.isnan(values["return"])
 
     def columns(run: str) -> dict[str, Array]:
-        rows = [row for row in table if row["run"] == run and int(row["step"]) > 0]
-        return {key: np.array([float(row.get(key) or "nan") for row in rows]) for key in _COLUMNS}
+        return {key: column[usable & (names == run)] for key, column in values.items()}
 
     arms = [
         ArmResult(

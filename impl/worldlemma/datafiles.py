@@ -132,9 +132,14 @@ def _from_table(
 
 def _sequences(table: Table, labels: list[int]) -> list[Array]:
     """The rows that share each label, ordered by the table's clock if it has one."""
+    columns = [table.labels(column) for column in labels]
+    for column, cells in zip(labels, columns, strict=True):
+        if "" in cells and any(cells):
+            place = table.place(cells.index(""), column)
+            raise InputError(f"{place} names no sequence. Label every row.")
     groups: dict[tuple[str, ...], list[int]] = {}
     for row in range(len(table.lines)):
-        groups.setdefault(tuple(table.columns[column][row] for column in labels), []).append(row)
+        groups.setdefault(tuple(cells[row] for cells in columns), []).append(row)
     episodes = [np.array(rows) for rows in groups.values()]
     counted = _named(table, _STEPS)
     timed = [column for column in _named(table, _TIMES) if column in table.numeric_columns()]
@@ -153,7 +158,7 @@ def _sequences(table: Table, labels: list[int]) -> list[Array]:
 
 
 def _from_arrays(path: Path, key: str | None, actions: str | None, *, sequence: bool) -> DataFile:
-    from worldlemma.runs.arrays import list_arrays
+    from worldlemma.runs.arrays import list_arrays, verify_archive
 
     stored = list_arrays(path)
     inputs = [] if actions is None else actions.split(",")
@@ -166,6 +171,8 @@ def _from_arrays(path: Path, key: str | None, actions: str | None, *, sequence: 
             f"{path} must hold one array of numbers, or --columns must name one. It has: {listed}."
         )
     key = candidates[0]
+    if key:  # the other members will be copied
+        verify_archive(path)
     array = stored[key].read()
     if not 1 <= array.ndim <= 3 or not array.size or array.dtype.kind not in "fiu":
         raise InputError(

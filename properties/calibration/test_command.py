@@ -70,6 +70,13 @@ def test_a_run_column_gives_a_comparison(calibrate):
     assert (second["name"], second["calibration"]) == ("b", None)
 
 
+def test_a_row_of_totals_and_an_odd_space_make_no_second_run(calibrate):
+    rows = [("a b", *ROWS[0]), ("a\xa0b", *ROWS[1]), ("Total", *map(sum, zip(*ROWS, strict=True)))]
+    audit = calibrate(text_of(rows, "run,step,return,kappa,tc,lee")).audit
+    assert (audit["name"], [row["step"] for row in audit["checkpoints"]]) == ("a b", STEPS[:2])
+    assert "Line 4" in audit["notes"][0]
+
+
 @pytest.mark.parametrize(
     ("rows", "words"),
     [

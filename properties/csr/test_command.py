@@ -87,6 +87,8 @@ def test_shuffled_rows_of_sequences_give_the_arrays_result(command):
         ("gap.csv --noise-std 1", "line 3"),
         ("gap.csv --noise-std 1 --columns z", "no column 'z'"),
         ("gap.csv --noise-std 1 --columns y --sequence", "twice"),
+        ("merged.csv --sequence", "line 3, column 'episode': an empty cell"),
+        ("flipped.npz --noise-std 1 --columns x", "flipped.npz"),
     ],
 )
 def test_bad_input_gets_one_message_and_nothing_is_written(command, tmp_path, arguments, message):
@@ -94,6 +96,10 @@ def test_bad_input_gets_one_message_and_nothing_is_written(command, tmp_path, ar
     np.save("nan.npy", [0, np.nan, 1])
     np.save("objects.npy", np.array([{}, {}]))
     (tmp_path / "gap.csv").write_text("step,x,y\n1,0.5,0.1\n2,,0.7\n2,0.3,0.2\n3,0.4,0.9\n")
+    (tmp_path / "merged.csv").write_text("episode,x\na,0.5\n,0.1\nb,0.3\n,0.8\n")
+    np.savez("flipped.npz", x=NOISY, names=np.array([b"kept"] * 5000 + [b"last"]))
+    archive = tmp_path / "flipped.npz"
+    archive.write_bytes(archive.read_bytes().replace(b"last", b"lost"))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     result = command("denoise", *arguments.split())
     assert result.status == 2

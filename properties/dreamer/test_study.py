@@ -1,5 +1,6 @@
 """The study's statistics, its published results, and the demo's data."""
 
+import shutil
 from importlib.resources import files
 from pathlib import Path
 
@@ -60,6 +61,14 @@ def test_the_manual_is_generated_from_the_committed_results(results):
     assert pages.PAGE.read_text("utf-8") == pages.filled_page(results), remedy
     for name in pages.FIGURES:
         assert (pages.PAGE.parent / pages.PAGE_FIGURES / f"{name}.svg").is_file(), remedy
+
+
+def test_results_that_a_spreadsheet_saved_again_read_the_same(results, tmp_path):
+    shutil.copy(pages.COMMITTED / "study.json", tmp_path)
+    text = (pages.COMMITTED / "checkpoints.csv").read_text().replace(",", ";").replace(".", ",")
+    (tmp_path / "checkpoints.csv").write_text(text)
+    for again, first in zip(read_results(tmp_path).arms, results.arms, strict=True):
+        np.testing.assert_equal(again.runs[-1].columns, first.runs[-1].columns)
 
 
 def test_the_committed_results_are_those_of_the_cpu_preset(results):

@@ -24,6 +24,7 @@ from worldlemma.tables import (
 
 CLEAN = {50_000: 1.5, 100_000: -2.25, 1_500_000: 1234.5}
 BODY = "50000,1.5\n100000,-2.25\n1500000,1234.5\n"
+RECORDS = [{"step": step, "return": value} for step, value in CLEAN.items()]
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +71,13 @@ FORMS = {
     "groups": "Training,\nstep,return\n" + BODY,
     "appended": "step,return\n" + BODY + "# resumed\nstep,return\n" + BODY,
     "torn": "step,return\n" + BODY + "16000",
+    "torn in quotes": "step,return\n" + BODY + '"1600000","12',
+    "summed": "run,step,return\n"
+    + "".join(f"a,{line}\n" for line in BODY.split())
+    + "Total:,1650000,1233.75\nAVERAGE,550000,411.25\n",
+    "respelled run": "run,step,return\né 1,50k,1.5\ne\u0301 1,100k,-2.25\né\xa01,1.5M,1234.5\n",
+    "fenced json": f"```json\n{json.dumps(RECORDS, indent=1)}\n```\n",
+    "commented json lines": "// run 3\r" + "".join(f"{json.dumps(row)}\r" for row in RECORDS),
     "latin": ("Résumé\nstep,return\n" + BODY).encode("cp1252"),
     "bare utf-16": ("step,return\n" + BODY).encode("utf-16-le"),
     "tensorboard": "Wall time,Step,Value\n" + "".join(f"1.7e9,{s},{v}\n" for s, v in CLEAN.items()),
@@ -143,7 +151,11 @@ def test_any_dialect_reads_right_or_asks_for_the_decimal_mark(saved, form):
         ("step,return\n1,2\n2,#DIV/0!\n", r"line 3, column 'return': '#DIV/0!' is not a number"),
         ("step,return\n1.5,2\n", "'1.5' is not a step"),
         ("step,return\n-1,2\n", "'-1' is not a step"),
-        ("step,return\n1,2\nTotal,2\n", "'Total' is not a step"),
+        ("step,return\n1,2\nTotal,2\n3,4\n", "'Total' is not a step"),
+        ('step,return,note\n1,2,"so far\n2,3,good\n', "line 2.*quote"),
+        ('[\n{"step": 1, "return": 2},\n{"step": 2, "return": "?"}]', "entry 2, column 'return'"),
+        ('{"step": [1, 2], "return": [3, 4]}', "list of records"),
+        ('```json\n[{"step": 1},\n{"step": }]\n```', "line 3: this is not a JSON list"),
         ("step,return\n1,2\n,3\n", "line 3, column 'step': an empty cell"),
         ("Step,global_step,return\n1,500,2\n", "'Step', 'global_step'.*--step-column"),
         ("Step,a - return,b - return\n1,2,3\n", "'a - return', 'b - return'.*--return-column"),
@@ -181,6 +193,17 @@ def test_episodes_at_one_step_all_count(saved):
     assert returns.values.mean() == -20
 
 
+def test_what_is_left_out_of_the_returns_is_named(saved):
+    source = read_returns(saved(FORMS["summed"])).source
+    assert "Line 5 of table.CSV ('Total:')" in source
+    assert "Line 6 of table.CSV ('AVERAGE')" in source
+
+
+def test_a_label_that_names_data_is_not_taken_for_a_summary(saved):
+    table = read_table(saved("pooling,step,return\nmax,1,2\nmean,1,3\nmean,2,4\n"))
+    assert (table.lines, table.notes) == ((2, 3, 4), ())
+
+
 def test_returns_of_several_series_are_not_pooled(saved):
     with pytest.raises(InputError, match="mixes several series"):
         read_returns(saved("tag,step,value\nloss,1,9\nscore,1,2\n"))
@@ -195,6 +218,7 @@ def test_returns_of_several_series_are_not_pooled(saved):
         (",0,1\n0,0.5,1.5\n", ("", "0", "1"), 1),
         ("time,400,410\n0,0.5,1.5\n", ("time", "400", "410"), 1),
         ("speed in m/s\n0.5\n1.5\n", ("speed in m/s",), 2),
+        ("x,y\n-,-\n0.5,1.5\n", ("x", "y"), 1),
         ("A title\n\nspeed\n0.5\n", ("speed",), 1),
     ],
 )
@@ -240,3 +264,11 @@ def test_sizes_past_the_limits_are_refused(saved, monkeypatch):
     for content in ("1\n" * 6000, packed.getvalue(), sparse, "a,b\n" + "1,2\n" * 60):
         with pytest.raises(InputError, match="over"):
             read_table(saved(content))
+
+
+@pytest.mark.parametrize("content", ["1\n" * 60, "1 2 3 4 5 6\n" * 20], ids=["long", "spaced"])
+def test_a_table_past_the_limits_is_refused_before_its_rows_are_built(saved, monkeypatch, content):
+    monkeypatch.setattr(files, "MOST_LINES", 50)
+    monkeypatch.setattr(files, "MOST_CELLS", 100)
+    with pytest.raises(InputError, match="over"):
+        files.read_grid(saved(content), None)

@@ -21,6 +21,7 @@ from worldlemma.tables.layout import ROWS_SEARCHED, Row, find_layout
 LARGEST_FILE = 256 * 2**20
 """Bytes, for a workbook once decompressed."""
 MOST_CELLS = 50_000_000
+MOST_LINES = 10_000_000
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _BYTE_ORDER_MARKS = (
@@ -29,7 +30,10 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_FENCE_OR_RULE = re.compile(r"```\w*|(?=.*---)[-:|+ ]+")
+_FENCE = re.compile(r"^ *```\w* *$", re.MULTILINE)
+_RULE = re.compile(r"(?=.*---)[-:|+ ]+")
+_COMMENT = re.compile(r"^[ \t]*(?://|#).*", re.MULTILINE)
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[\[{\]])')
 _SAVE_AS_CSV = "Save it as CSV."
 
 
@@ -41,6 +45,13 @@ class Grid:
     separator: str = ","
     ends_mid_line: bool = False
     notes: tuple[str, ...] = ()
+    counts: str = "line"
+    """What a row's number counts."""
+
+
+def cut_short(path: Path, line: int) -> str:
+    """The note on a last line that breaks off."""
+    return f"Line {line} of {path.name} is cut short and was left out."
 
 
 def read_grid(path: Path, decimal: str | None) -> Grid:
@@ -54,9 +65,12 @@ def read_grid(path: Path, decimal: str | None) -> Grid:
         raise InputError(f"{path} is over {LARGEST_FILE >> 20} MB. Keep only the rows you need.")
     if content.startswith(b"PK\x03\x04"):
         return _workbook(path, content)
-    text = _decode(path, content)
-    if re.match(r'\s*(\{\s*"|\[\s*[\[{\]])', text):
-        return _json(path, text)
+    text = _decode(path, content).replace("\r\n", "\n").replace("\r", "\n")
+    if text.count("\n") > MOST_LINES:
+        raise InputError(f"{path} has over {MOST_LINES:,} lines. Keep only the rows you need.")
+    text = _FENCE.sub("", text)
+    if _JSON_START.match(uncommented := _COMMENT.sub("", text)):
+        return _json(path, uncommented)
     return _delimited(path, text, decimal)
 
 
@@ -75,32 +89,40 @@ def _decode(path: Path, content: bytes) -> str:
 
 
 def _delimited(path: Path, text: str, decimal: str | None) -> Grid:
-    lines = io.StringIO(text, newline=None).readlines()
-    lines = ["\n" if _FENCE_OR_RULE.fullmatch(line.strip()) else line for line in lines]
+    lines = ["\n" if _RULE.fullmatch(line.strip()) else line for line in io.StringIO(text)]
     if lines and (stated := re.match(r'"?sep=(.)', lines[0], re.IGNORECASE)):
         lines[0], separator = "\n", stated[1]
     else:
         separator = _find_separator(lines, bare_decimal_commas=decimal == "," and '"' not in text)
-    if separator != " ":
-        check_size(path, text.count(separator))
+    spaced = separator == " "
+    check_size(path, sum(len(line.split()) for line in lines) if spaced else text.count(separator))
     try:
         rows = list(_split(lines, separator))
     except csv.Error as error:
         raise InputError(f"Cannot read {path}: {error}. Look for an unclosed quote.") from error
-    return Grid(rows, separator, ends_mid_line=not text.endswith(("\n", "\r")))
+    ends_mid_line = not text.endswith("\n")
+    if not rows or rows[-1].cells:
+        return Grid(rows, separator, ends_mid_line)
+    line = rows.pop().line
+    if ends_mid_line and line == len(lines):
+        return Grid(rows, separator, notes=(cut_short(path, line),))
+    raise InputError(f"{path}, line {line}: a quote is never closed. Close it or remove it.")
 
 
 def _split(lines: list[str], separator: str) -> Iterator[Row]:
+    """The rows that are not blank. One whose quote is still open at the end has no cells."""
     if separator == " ":
         lines = [line.strip() + "\n" for line in lines]
         # numpy.savetxt writes the header as a comment. Any later comment is just that.
         top = sum(1 for _ in takewhile(lambda line: line[0] in "#\n", lines))
         heading = [line.lstrip("# ") for line in lines[:top]]
         lines = heading + ["\n" if line[0] == "#" else line for line in lines[top:]]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader([*lines, "\n"], delimiter=separator, skipinitialspace=True)
     line = 1
     for cells in reader:
-        if any(stripped := [cell.strip() for cell in cells]):
+        if cells and reader.line_num > len(lines):
+            yield Row(line, [])
+        elif any(stripped := [cell.strip() for cell in cells]):
             yield Row(line, stripped)
         line = reader.line_num + 1
 
@@ -161,12 +183,12 @@ def _sheet_rows(path: Path, sheet: Any) -> list[Row]:
 def _json(path: Path, text: str) -> Grid:
     """Records, in a list or one to a line, or TensorBoard's [wall time, step, value] triples."""
     notes: tuple[str, ...] = ()
-    if text.lstrip().startswith("["):
+    if is_list := text.lstrip().startswith("["):
         records = list(enumerate(_parse(path, text, 1), start=1))
     else:
         lines = [(n, line) for n, line in enumerate(text.split("\n"), start=1) if line.strip()]
         if len(lines) > 1 and not lines[-1][1].rstrip().endswith("}"):
-            notes = (f"Line {lines.pop()[0]} of {path.name} is cut short and was left out.",)
+            notes = (cut_short(path, lines.pop()[0]),)
         records = [(number, _parse(path, line, number)) for number, line in lines]
     entries = []
     for number, record in records:
@@ -175,10 +197,16 @@ def _json(path: Path, text: str) -> Grid:
         if not isinstance(record, dict):
             raise InputError(f"{path}, entry {number}: expected named values. {_SAVE_AS_CSV}")
         entries.append((number, record))
+    if len(entries) == 1 and all(isinstance(v, list | dict) for v in entries[0][1].values()):
+        raise InputError(
+            f"{path} holds no rows of values. Save it as CSV, or as a list of records "
+            "(orient='records' in pandas)."
+        )
     names = list({name: None for _, record in entries for name in record})
     check_size(path, len(names) * len(entries))
     rows = [Row(number, [_text(record.get(name)) for name in names]) for number, record in entries]
-    return Grid([row for row in [Row(0, names), *rows] if any(row.cells)], notes=notes)
+    filled = [row for row in [Row(0, names), *rows] if any(row.cells)]
+    return Grid(filled, notes=notes, counts="entry" if is_list else "line")
 
 
 def _parse(path: Path, text: str, line: int) -> Any:

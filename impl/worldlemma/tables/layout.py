@@ -10,6 +10,8 @@ from worldlemma.tables.cells import is_missing, marks_that_fit
 
 ROWS_SEARCHED = 200
 
+_NO_UNIT = {"", "-", "–", "—"}
+
 
 class Row(NamedTuple):
     """The cells of one row, and the line of the file on which it starts."""
@@ -32,7 +34,7 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
     """The layout of non-blank rows, or None if none of the first holds a number.
 
     The header is the row of text above the data that has the most distinct names. A row of text
-    just below it holds units. Whatever is above it is a title.
+    or of dashes just below it holds units. Whatever is above it is a title.
     """
     rows = rows[:ROWS_SEARCHED]
     numbers = [sum(bool(marks_that_fit(cell)) for cell in row.cells) for row in rows]
@@ -55,7 +57,7 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
         return not any(cells[width:]), len(set(cells) - {""}), blank_lines_above, -index
 
     header = max(candidates, key=merit)
-    if header + 1 in candidates:
+    if header + 1 in candidates or set(rows[header + 1].cells) <= _NO_UNIT:
         return Layout(header, header + 1, header + 2, width)
     return Layout(header, None, header + 1, width)
 

@@ -74,7 +74,7 @@ def series_by_step(
             other = next((row for row in rows if numbers[row] != numbers[rows[0]]), None)
             if other is not None and repeats == "refuse":
                 raise InputError(
-                    f"{table.place(other, column)} contradicts line {table.lines[rows[0]]}, which "
+                    f"{table.place(other, column)} contradicts {table.row_name(rows[0])}, which "
                     f"is also step {unique[index]}. Remove one, or pass --repeats first, last "
                     "or mean."
                 )
@@ -101,7 +101,7 @@ def read_returns(
     step_index, return_index = find_steps(table, step_column), find_returns(table, return_column)
     table = _with_values(table, [return_index])
     for label in table.matching(*_SERIES_LABELS):
-        if len(kinds := sorted(set(table.columns[label]))) > 1:
+        if len(kinds := sorted(set(table.labels(label)))) > 1:
             raise InputError(
                 f"{table.path} mixes several series: column {table.names[label]!r} holds both "
                 f"{kinds[0]!r} and {kinds[1]!r}. Keep only the rows of one run's returns."
@@ -114,6 +114,8 @@ def read_returns(
         first = np.concatenate([[True], ~repeated])
         steps, values = steps[first], values[first]
     source = f"{table.path.name}, column {table.names[return_index]!r}; one entry is one row"
+    if table.notes:
+        source += f". {' '.join(table.notes).removesuffix('.')}"
     return Returns(steps, values, source)
 
 

@@ -17,13 +17,17 @@ from numpy.typing import ArrayLike, NDArray
 from worldlemma._errors import InputError
 from worldlemma._storage import write_file
 from worldlemma.tables.cells import MARKS, is_missing, marks_that_fit, to_number, to_step
-from worldlemma.tables.files import Grid, check_size, read_grid
+from worldlemma.tables.files import Grid, check_size, cut_short, read_grid
 from worldlemma.tables.layout import Layout, Row, find_layout
 from worldlemma.tables.writing import csv_text, unguarded
 
 _Value = TypeVar("_Value")
 _NAMES_LISTED = 20
 _CELLS_SAMPLED = 200
+_SUMMARIES = {
+    *("total", "totals", "grandtotal", "sum", "count"),
+    *("mean", "average", "avg", "median", "min", "max", "std", "stdev"),
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Table:
     """The decimal mark, if the caller stated it."""
     notes: tuple[str, ...]
     """What was left out."""
+    counts: str
+    """What `lines` counts: "line", or "entry" in a JSON list."""
 
     def matching(self, *names: str) -> list[int]:
         """The columns with one of these names, under the strictest spelling that finds any.
@@ -108,6 +114,10 @@ class Table:
         """A column of whole numbers, which may be written like 50k or 1.5M."""
         return np.array(self._read(column, to_step, "a step such as 50000 or 50k"), dtype=np.int64)
 
+    def labels(self, column: int) -> list[str]:
+        """A column's text, with one spelling for the spaces and accents that look alike."""
+        return [" ".join(unicodedata.normalize("NFC", c).split()) for c in self.columns[column]]
+
     def select(self, rows: Iterable[int]) -> Table:
         """The table of these rows alone, with the decimal mark that the whole table shows."""
         kept = list(rows)
@@ -122,7 +132,11 @@ class Table:
         """Where a cell is and what it holds, to begin a message."""
         cell = self.columns[column][row]
         shown = repr(cell[:40]) if cell else "an empty cell"
-        return f"{self.path}, line {self.lines[row]}, column {self.names[column]!r}: {shown}"
+        return f"{self.path}, {self.row_name(row)}, column {self.names[column]!r}: {shown}"
+
+    def row_name(self, row: int) -> str:
+        """Where a row is in the file, such as "line 7"."""
+        return f"{self.counts} {self.lines[row]}"
 
     def write(self, path: Path, replaced: Mapping[int, ArrayLike]) -> None:
         """Write the table as CSV, atomically, with new values in the `replaced` columns.
@@ -221,22 +235,24 @@ def read_table(path: str | Path, *, decimal: str | None = None) -> Table:
         separator=grid.separator,
         decimal=decimal,
         notes=notes,
+        counts=grid.counts,
     )
 
 
 def _data_rows(
     path: Path, grid: Grid, layout: Layout, names: list[str]
 ) -> tuple[list[Row], tuple[str, ...]]:
-    """The rows below the header, less comments, repeats of the header and a torn last line."""
+    """The rows below the header, less comments, repeated headers, totals and a torn last line."""
     header = None if layout.header is None else grid.rows[layout.header].cells
     least = max(index + 1 for index, name in enumerate(names) if name)
-    rows, notes = [], grid.notes
-    for row in grid.rows[layout.first_data :]:
+    below, notes = _without_summaries(path, grid.rows[layout.first_data :], grid.counts)
+    rows, notes = [], notes + grid.notes
+    for row in below:
         short = len(row.cells) < least
         if row.cells == header or (short and row.cells[0].startswith("#")):
             continue
         if short and grid.ends_mid_line and row is grid.rows[-1]:
-            notes += (f"Line {row.line} of {path.name} is cut short and was left out.",)
+            notes += (cut_short(path, row.line),)
         elif short or any(row.cells[len(names) :]):
             raise InputError(
                 f"{path}, line {row.line}: {len(row.cells)} cells where the table has "
@@ -249,6 +265,24 @@ def _data_rows(
     if not rows:
         raise InputError(f"{path} has no complete row. Export the table again with its data.")
     return rows, notes
+
+
+def _without_summaries(
+    path: Path, rows: list[Row], counts: str
+) -> tuple[list[Row], tuple[str, ...]]:
+    """The rows above any last ones that begin with a word such as Total, and a note on each.
+
+    A word that labels another row too is the name of some data.
+    """
+    notes: tuple[str, ...] = ()
+    for last in reversed(range(len(rows))):
+        column, label = next((i, cell) for i, cell in enumerate(rows[last].cells) if cell)
+        above = (row.cells[column : column + 1] for row in islice(rows, last))
+        if _simple(label) not in _SUMMARIES or [label] in above:
+            return rows[: last + 1], notes
+        place = f"{counts.capitalize()} {rows[last].line} of {path.name} ({label!r})"
+        notes = (f"{place} sums up the rows above it, and was left out.", *notes)
+    return rows, ()
 
 
 def _mark_shown(cells: Iterable[str]) -> str | None:

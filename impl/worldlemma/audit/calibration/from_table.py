@@ -90,7 +90,7 @@ def _runs(table: Table) -> dict[str, Table]:
     """The table's parts by its `run` column, unless that only names each row."""
     rows: dict[str, list[int]] = {}
     for column in table.matching("run")[:1]:
-        for row, name in enumerate(table.columns[column]):
+        for row, name in enumerate(table.labels(column)):
             rows.setdefault(name, []).append(row)
     if not rows or "" in rows or len(rows) == len(table.lines) > 1:
         return {table.path.stem: table}
