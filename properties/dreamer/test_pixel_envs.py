@@ -38,6 +38,17 @@ def test_gymnasium_accepts_the_environment(make):
         assert env.render().shape[-1] == 3
 
 
+@pytest.mark.parametrize("make", [CatchEnv, CrafterEnv, PongEnv])
+def test_an_action_outside_the_space_is_refused(make):
+    if make is PongEnv:
+        pytest.importorskip("ale_py")
+    with make() as env:
+        env.reset(seed=0)
+        for action in (-1, env.action_space.n):
+            with pytest.raises(InputError, match=f"no action {action}"):
+                env.step(action)
+
+
 def test_crafter_repeats_in_another_process_whether_or_not_it_is_rendered():
     here = {"RENDER": True}
     exec(EPISODE, here)

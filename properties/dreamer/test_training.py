@@ -16,9 +16,10 @@ from worldlemma.dreamer import WorldModel
 from worldlemma.dreamer.config import PRESETS
 from worldlemma.dreamer.experience import Player, ReplayBuffer
 from worldlemma.dreamer.training import train
+from worldlemma.runs import limits
 from worldlemma.training import RunFolder, apply_overrides
 from worldlemma.training.folder import list_checkpoints
-from worldlemma.training.tensors import read_checkpoint
+from worldlemma.training.tensors import read_checkpoint, read_state, write_state
 
 DEBUG = replace(PRESETS["debug"], device="cpu")
 
@@ -89,6 +90,13 @@ def test_a_run_can_be_extended_and_a_finished_one_is_left_alone(finished, tmp_pa
     assert json.loads((tmp_path / "run.json").read_text())["config"]["steps"] == 192
 
 
+def test_a_run_killed_after_its_last_save_still_gets_its_curve(finished, tmp_path, monkeypatch):
+    copy = shutil.copytree(finished, tmp_path / "copy")
+    monkeypatch.setattr(RunFolder, "plot", lambda self: (copy / "learning_curve.png").touch())
+    train(DEBUG, copy)
+    assert (copy / "learning_curve.png").exists()
+
+
 def test_every_part_learns_and_the_global_state_is_untouched(tmp_path):
     state = torch.get_rng_state()
     size = replace(DEBUG.model, groups=16)  # enough that the divergence passes its free nat
@@ -129,6 +137,46 @@ def test_damage_is_reported_with_the_file(finished, tmp_path):
         (copy / "run.json").write_text(json.dumps(description | change))
         with pytest.raises(InputError, match=r"run\.json"):
             open_run(copy)
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        (None, {"groups": 10**30}),
+        ("recurrence", {"hidden": -1}),
+        ("recurrence", {"blocks": 1, "block_layers": 10**4}),
+        ("encoder", {"channels": []}),
+        ("encoder", {"residual_blocks": 1000}),
+    ],
+)
+def test_impossible_sizes_in_the_description_are_refused(finished, tmp_path, part, change):
+    copy = shutil.copytree(finished, tmp_path / "copy")
+    description = json.loads((copy / "run.json").read_text())
+    architecture = description["details"]["architecture"]
+    (architecture[part] if part else architecture).update(change)
+    (copy / "run.json").write_text(json.dumps(description))
+    with pytest.raises(InputError, match=r"run\.json"):
+        open_run(copy).checkpoints[0].load()
+
+
+def test_a_damaged_log_or_replay_file_is_noted_and_the_run_opens(finished, tmp_path, monkeypatch):
+    copy = shutil.copytree(finished, tmp_path / "copy")
+    (copy / "replay" / "chunk_000001.npz").write_bytes(b"")
+    monkeypatch.setattr(limits, "LOG_LINE_BYTES", 20)
+    run = open_run(copy)
+    assert (len(run.checkpoints), run.returns) == (4, None)
+    assert "bytes in a line" in " ".join(run.notes)
+    assert "chunk_000001.npz" in " ".join(run.notes)
+
+
+def test_a_state_that_does_not_fit_the_run_is_named(finished, tmp_path):
+    copy = shutil.copytree(finished, tmp_path / "copy")
+    mark = read_state(copy / "resume.safetensors")
+    mark["state"]["agent"]["weights"].popitem()
+    write_state(copy / "resume.safetensors", mark)
+    with pytest.raises(InputError, match="saved state"):
+        train(replace(DEBUG, steps=256), copy)
+    assert history(copy) == history(finished)
 
 
 def test_a_users_environment_is_padded_and_restarts_if_it_cannot_be_replayed(tmp_path):

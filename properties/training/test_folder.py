@@ -66,6 +66,19 @@ def test_reopening_returns_every_file_to_the_last_saved_state(tmp_path):
     assert read_checkpoint(checkpoint_path(tmp_path, 1), "net.")["weight"].tolist() == [1, 1]
 
 
+def test_a_log_that_lost_its_end_takes_new_rows_and_is_drawn(tmp_path):
+    with opened(tmp_path) as folder:
+        record(folder, 1)
+        record(folder, 2)
+        folder.save_state(2, None)
+    log = tmp_path / "metrics.jsonl"
+    log.write_bytes(log.read_bytes()[:-9])
+    with opened(tmp_path) as folder:
+        record(folder, 3)
+        assert folder.plot().exists()
+    assert json.loads(log.read_text().splitlines()[-1]) == {"step": 3, RETURN_KEY: 1.5}
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [({"inner": Inner(5)}, r"inner.width=4 \(not 5\)"), ({"trainer": "sac"}, "trainer=toy")],

@@ -19,6 +19,7 @@ from worldlemma.dreamer.agent import Agent
 from worldlemma.dreamer.config import DreamerConfig
 from worldlemma.dreamer.experience import Player, ReplayBuffer, Rows, stack_rows
 from worldlemma.training import RETURN_KEY, RunFolder
+from worldlemma.training.folder import CURVE
 
 __all__ = ["train"]
 
@@ -56,6 +57,8 @@ def train(config: DreamerConfig, out: str | Path, progress: Progress = silent) -
         if folder.step < config.steps:
             with _denormals_flushed():
                 _Session(Agent(architecture, config, device), players, folder).run(progress)
+        elif not (folder.path / CURVE).exists():
+            folder.plot()
         return folder.path
 
 
@@ -163,12 +166,19 @@ class _Session:
 
     def _restore(self) -> None:
         state = self.folder.state
-        self.agent.restore(state["agent"])
-        for player, snapshot in zip(self.players, state["players"], strict=True):
+        try:
+            self.agent.restore(state["agent"])
+            self.random.bit_generator.state = state["random"]
+            self.actions = state["actions"]
+            self.clock_offset += state["cpu_seconds"]
+            episodes = list(zip(self.players, state["players"], strict=True))
+        except (LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The saved state in {self.folder.path} does not fit this run. Restore it from a "
+                "copy, or choose another folder."
+            ) from error
+        for player, snapshot in episodes:
             player.restore(snapshot)
-        self.random.bit_generator.state = state["random"]
-        self.actions = state["actions"]
-        self.clock_offset += state["cpu_seconds"]
         for chunks in zip(*[self.folder.replay()] * self.config.envs, strict=True):
             ticks = stack_rows(chunks, axis=1)
             for tick in range(len(ticks["reward"])):

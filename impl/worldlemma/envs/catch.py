@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worldlemma._errors import InputError
+from worldlemma.envs.actions import action_index
 
 __all__ = ["CatchEnv"]
 
@@ -52,7 +53,7 @@ class CatchEnv(gymnasium.Env[Frame, Any]):
         return self._draw(), {}
 
     def step(self, action: int) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
-        moved = self._paddle + (int(action) - 1) * _PADDLE_SPEED
+        moved = self._paddle + (action_index(action, self.action_space) - 1) * _PADDLE_SPEED
         self._paddle = min(max(moved, _PADDLE_HALF_WIDTH), _SIZE - _PADDLE_HALF_WIDTH)
         if self._age == _DROP_STEPS:
             self._drop_ball()

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worldlemma._errors import InputError
+from worldlemma.envs.actions import action_index
 
 __all__ = ["ACHIEVEMENTS", "CrafterEnv", "achievement_score", "success_rates"]
 
@@ -55,7 +56,7 @@ class CrafterEnv(gymnasium.Env[Frame, Any]):
         return self._frame.copy(), {}
 
     def step(self, action: int) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
-        self._frame, reward, done, info = self._game.step(int(action))
+        self._frame, reward, done, info = self._game.step(action_index(action, self.action_space))
         dead = info["discount"] == 0
         kept = {key: info[key] for key in ("achievements", "inventory")}
         return self._frame.copy(), float(reward), dead, bool(done) and not dead, kept

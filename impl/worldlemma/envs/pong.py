@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from worldlemma._errors import InputError, import_extra
+from worldlemma.envs.actions import action_index
 
 __all__ = ["PongEnv"]
 
@@ -52,7 +53,8 @@ class PongEnv(gymnasium.Env[Frame, Any]):
         return np.stack(self._frames, axis=-1), {}
 
     def step(self, action: int) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
-        screen, reward, terminated, truncated, _ = self._game.step(action)
+        index = action_index(action, self.action_space)
+        screen, reward, terminated, truncated, _ = self._game.step(index)
         self._frames.append(self._shrink(screen))
         clipped = float(np.clip(float(reward), -1, 1))
         return np.stack(self._frames, axis=-1), clipped, terminated, truncated, {}

@@ -18,6 +18,7 @@ import re
 import time
 import zlib
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 from zipfile import BadZipFile
@@ -46,6 +47,7 @@ EVALUATION_KEY = "evaluation/return"
 
 DESCRIPTION = "run.json"
 METRICS = "metrics.jsonl"
+CURVE = "learning_curve.png"
 _EVENTS = "events.out.tfevents.worldlemma"
 _STATE = "resume.safetensors"
 _DAMAGE = (OSError, ValueError, EOFError, RuntimeError, BadZipFile, zlib.error)
@@ -210,13 +212,15 @@ class RunFolder:
         """Draw the returns logged so far, and give the picture's path."""
         from worldlemma.training.curve import plot_learning_curve
 
-        log = self.path / METRICS
-        rows = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+        log, rows = self.path / METRICS, []
+        for line in log.read_bytes().splitlines() if log.exists() else ():
+            with suppress(ValueError):  # a torn line
+                rows.append(json.loads(line))
         episodes, evaluations = (
             [(row["step"], row[key]) for row in rows if key in row]
             for key in (RETURN_KEY, EVALUATION_KEY)
         )
-        picture = self.path / "learning_curve.png"
+        picture = self.path / CURVE
         title = title or f"{self._description['trainer']} on {self._description['task']}"
         plot_learning_curve(picture, episodes, evaluations, title)
         return picture
@@ -265,6 +269,16 @@ class RunFolder:
                 log = self.path / name
                 if log.exists() and log.stat().st_size > size:
                     os.truncate(log, size)
+            _end_last_line(self.path / METRICS)
+
+
+def _end_last_line(log: Path) -> None:
+    """Keep the next row off a line whose end was lost, as in a power cut."""
+    if log.exists() and log.stat().st_size:
+        with log.open("rb+") as file:
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":
+                file.write(b"\n")
 
 
 def flatten_config(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
