@@ -329,6 +329,10 @@ def test_a_world_model_gives_the_same_figures_on_any_scale_of_frames_or_refuses_
             wl.audit_encoder(model, wrong)
     assert wl.audit_encoder(model, inputs / 255).kappa == found[0]["kappa"]
 
+    noisy = inputs / 255 + 0.1 * torch.randn(inputs.shape, generator=torch.Generator())
+    assert noisy.min() < 0
+    assert wl.audit_encoder(model, noisy).kappa > 0
+
 
 def test_the_demo_is_a_small_trained_agent():
     run = wl.open_run(RUN)

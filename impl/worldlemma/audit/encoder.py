@@ -25,7 +25,7 @@ from worldlemma.audit.scatter import Scatter
 from worldlemma.audit.subject import Subject
 from worldlemma.audit.symmetry import measure_symmetry
 from worldlemma.audit.transforms import Transform
-from worldlemma.protocols import Encoder, SequenceModel
+from worldlemma.protocols import Encoder
 
 ProtocolName = Literal["fast", "paper"]
 
@@ -89,7 +89,7 @@ def audit_encoder(
             flattened to (B, E).
         inputs: Floats, scaled as the encoder expects: images (B, C, H, W) or vectors (B, D).
             If they come from episodes, keep them in time order. A world model from `open_run`
-            expects images in [0, 1], and any other range is refused.
+            expects images in [0, 1], and any other scale is refused.
         protocol: "paper" probes and transforms every input. "fast" samples inputs until κ and
             LEE are known to 1.5%, within a budget. TC uses every input in both.
         seed: Seeds the probes and the sampling.
@@ -120,7 +120,7 @@ def audit_encoder(
         )
     data = Inputs(stored)
     _check_symmetries(data, transforms, region)
-    if isinstance(getattr(encode, "__self__", None), SequenceModel):
+    if hasattr(getattr(encode, "__self__", None), "stored_dtype"):  # a model from `open_run`
         data.require_pixels()
 
     module = owner(encode)

@@ -59,11 +59,12 @@ class Inputs:
         return as_float(self._stored[rows.to(self._stored.device)], self.dtype)
 
     def require_pixels(self) -> None:
-        """Refuse images outside [0, 1], the range that `protocols.Encoder` is promised."""
+        """Refuse images on another scale than [0, 1]. Added noise may stray outside it."""
         if not self.are_images or self._stored.dtype == torch.uint8:
             return
         low, high = map(float, self._stored.aminmax())
-        if low < -_OVERSHOOT or high > 1 + _OVERSHOOT:
+        centred = low < -_OVERSHOOT and high <= 0.5 + _OVERSHOOT
+        if centred or not -_OVERSHOOT <= float(self._stored.mean()) <= 1 + _OVERSHOOT:
             raise InputError(
                 f"The frames range from {low:g} to {high:g}. Scale them to [0, 1], without "
                 "centring them: the model does that itself."
