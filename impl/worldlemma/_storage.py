@@ -23,7 +23,10 @@ def explain_write_errors(path: Path) -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         remedy = "Free some space and run again." if full else "Choose a place you can write to."
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. {remedy}") from error
+        reason = error.strerror or error
+        if isinstance(error, FileExistsError):  # from making a folder
+            reason = f"{error.filename} is a file, not a folder"
+        raise InputError(f"Cannot write {path}: {reason}. {remedy}") from error
 
 
 @contextmanager

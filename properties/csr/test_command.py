@@ -81,6 +81,7 @@ def test_shuffled_rows_of_sequences_give_the_arrays_result(command):
         ("good.npy --noise-std 1 --out out.csv", ".npy"),
         ("good.npy --noise-std 1 --out nan.npy", "--overwrite"),
         ("good.npy --noise-std 1 --out good.npy --overwrite", "itself"),
+        ("good.npy --noise-std 1 --out nan.npy/out.npy", "nan.npy is a file"),
         ("nan.npy --noise-std 1", "nan at index (1,)"),
         ("objects.npy --noise-std 1", "array of numbers"),
         ("absent.csv --noise-std 1", "absent.csv"),
