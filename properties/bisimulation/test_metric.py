@@ -224,3 +224,32 @@ def test_a_new_process_reuses_the_compiled_code_and_needs_no_torch():
         "'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"1", b"0", b"False"]
+
+
+def beside_a_trap(P, R, penalty):
+    """The MDP behind a new first state, which absorbs, pays `penalty` and is never entered."""
+    transitions = np.pad(P, ((1, 0), (0, 0), (1, 0)))
+    transitions[0, :, 0] = 1
+    return transitions, np.pad(R, ((1, 0), (0, 0)), constant_values=penalty)
+
+
+@pytest.mark.parametrize("penalty", [-1e9, -1e14, -1e32, 1e200])
+@pytest.mark.parametrize(("p", "c_t"), [(1, 0.9), (2, 0.9), (1, 0.999)])
+def test_one_huge_reward_does_not_blur_the_other_distances(penalty, p, c_t):
+    P, R = garnet(8, 2, 3)
+    plain = wl.bisimulation_metric(P, R, c_t=c_t, p=p)
+    trapped = wl.bisimulation_metric(*beside_a_trap(P, R, penalty), c_t=c_t, p=p)
+    np.testing.assert_allclose(trapped[1:, 1:], plain, rtol=0, atol=2e-6)
+    np.testing.assert_allclose(trapped[0, 1:], 0.1 * abs(penalty) / (1 - c_t), rtol=1e-6)
+
+
+@pytest.mark.parametrize("penalty", [-1e14, -1e32])
+def test_one_huge_reward_does_not_blur_the_other_values(penalty):
+    P, R = garnet(8, 2, 3)
+    trapped = beside_a_trap(P, R, penalty)
+    # A third action leads into the trap, so the trap is part of every state's choice.
+    tempted = np.concatenate([trapped[0], trapped[0][[0] * 9, :1]], 1), trapped[1][:, [0, 1, 1]]
+    tempted[1][1:, 2] = 5
+    for mdp in (trapped, tempted):
+        for solve in (bi.optimal_values, bi.optimal_policy):
+            np.testing.assert_allclose(solve(*mdp, gamma=0.99)[1:], solve(P, R, gamma=0.99))

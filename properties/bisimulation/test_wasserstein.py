@@ -45,9 +45,20 @@ def test_rounding_in_the_masses_is_forgiven():
     assert wasserstein(np.full(3, 1 / 3, np.float32), [1, 0, 0], line) == pytest.approx(1)
 
 
+def test_float32_rounding_is_forgiven_on_a_large_support():
+    weights = np.random.default_rng(0).random(20_000, np.float32)
+    masses = weights / weights.cumsum()[-1]  # summed one by one, as a plain loop does
+    assert abs(masses.sum(dtype=np.float64) - 1) > 1e-6
+    ones = np.ones((len(masses), 1))
+    assert wasserstein(masses, [1], ones) == pytest.approx(1, rel=1e-10)  # renormalised in float64
+    with pytest.raises(InputError, match=r"sums to 0\.999"):
+        wasserstein(0.9995 * masses, [1], ones)
+
+
 @pytest.mark.parametrize(
     ("b", "distances", "message"),
     [
+        (np.ma.masked_equal([0, 1], 1), np.eye(2), "masked"),
         ([np.nan, 1], np.eye(2), r"b\[0\] is nan"),
         ([0.4, 0.5], np.eye(2), "b sums to 0.9"),
         ([-0.5, 1.5], np.eye(2), "cannot be negative"),

@@ -14,6 +14,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 _SUM_SLACK = 1e-6  # admits probabilities that were normalised in float32
+_FLOAT32_EPSILON = 2.0**-23  # the error of a long sum grows as this times the root of its length
 _NEGATIVE_SLACK = 1e-7  # admits 1 - sum(the others), computed in float32
 
 
@@ -43,7 +44,7 @@ def probabilities(value: Any, name: str, axes: str) -> Floats:
         raise InputError(f"{entry}. A probability cannot be negative.")
     np.maximum(array, 0.0, out=array)
     sums = array.sum(axis=-1)
-    wrong = np.abs(sums - 1) > _SUM_SLACK
+    wrong = np.abs(sums - 1) > max(_SUM_SLACK, _FLOAT32_EPSILON * math.sqrt(array.shape[-1]))
     if wrong.any():
         entry = _entry(name, sums, wrong, verb="sums to")
         advice = "Probabilities must sum to 1 along the last axis"
@@ -114,6 +115,8 @@ def _number(value: Any) -> float:
 def _real_array(value: Any, name: str) -> NDArray[Any]:
     if hasattr(value, "detach"):  # a torch tensor, on any device
         value = value.detach().cpu().tolist()
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries. Fill them with the values that you mean.")
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:

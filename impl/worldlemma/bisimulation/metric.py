@@ -70,7 +70,7 @@ def bisimulation_metric(
             chain with transitions and rewards averaged under the policy.
         tolerance: The largest error allowed in any entry. The default is 1e-6, and a millionth
             of the largest distance if that is less. For distances too large for float64 to
-            resolve 1e-6, the default is what it can resolve.
+            resolve 1e-6, the default is what it can resolve; smaller ones keep their accuracy.
 
     Raises:
         ValueError: On bad input.
@@ -107,30 +107,13 @@ def solve_bisimulation(
     if not x.any():
         return Solution(operator.matrix(x), error_bound=0.0, rounds=0)
 
-    # Newton steps on both players at once can cycle. So after the first few rounds the
-    # couplings wait for the actions to settle: the iteration of Hoffman and Karp, which cannot.
-    rounds, improve, settled = 0, True, np.inf
-    for _ in range(1000 + 50 * operator.states):
-        image = operator(x, improve=improve)
-        residual = float(np.abs(image - x).max())
-        rounding = operator.relative_rounding * float(image.max())
-        enough = max(_allowed_residual(operator, tolerance, image) - rounding, rounding)
-        if improve:
-            rounds += 1
-            if residual <= enough:
-                return _certify(operator, image, residual + rounding, tolerance, rounds)
-            if rounds > _NEWTON_ROUNDS:
-                settled = min(settled / 2, residual / 10)
-        elif residual <= max(settled, enough / 2):
-            improve = True
-            continue
-        improve = rounds <= _NEWTON_ROUNDS
-        target = max(residual * min(0.1, residual / image.max()), rounding / 4)
-        x = operator.newton_step(x, image, max(target, enough / 1000))
-    raise ConvergenceError(
-        f"The metric is still uncertain by {residual * operator.unit / (1 - operator.c_t):.2g} "
-        f"after {rounds} rounds. Raise the tolerance, or lower c_t or p."
-    )
+    x, residual, rounds = _iterate(operator, x, tolerance, entrywise=False)
+    solution = _certify(operator, x, residual, tolerance, rounds)
+    if tolerance is None and solution.error_bound > _DEFAULT_TOLERANCE:
+        # The rounding of the largest distances may have hidden errors in the small ones.
+        x, residual, more = _iterate(operator, x, tolerance, entrywise=True)
+        return _certify(operator, x, residual, tolerance, rounds + more)
+    return solution
 
 
 def bisimulation_operator(
@@ -183,15 +166,54 @@ class _Operator:
     def __call__(self, x: Floats, *, improve: bool = True) -> Floats:
         return self._couplings.maximise(self.matrix(x), self.immediate, self.c_t, improve=improve)
 
-    def newton_step(self, x: Floats, image: Floats, target: float) -> Floats:
-        """The fixed point of T's tangent at x, where T was last applied and gave `image`."""
-        step = solve_discounted(self._couplings.slopes(), self.c_t, image - x, target)
+    def newton_step(self, x: Floats, change: Floats, target: float) -> Floats:
+        """The fixed point of T's tangent at x, where T was last applied and made `change`."""
+        step = solve_discounted(self._couplings.slopes(), self.c_t, change, target)
         return np.maximum(x + step, 0.0)
 
     def matrix(self, x: Floats) -> Floats:
         square = np.zeros((self.states, self.states))
         square[self.pairs] = square[self.pairs[::-1]] = x
         return square
+
+
+def _iterate(
+    operator: _Operator, x: Floats, tolerance: float | None, *, entrywise: bool
+) -> tuple[Floats, float, int]:
+    """Improve x until T moves it by no more than the tolerance allows, or rounding explains.
+
+    That rounding is the largest entry's, or with `entrywise` each entry's own. Returns the last
+    T x, a bound on |T x - x| and the number of rounds.
+    """
+    # Newton steps on both players at once can cycle. So after the first few rounds the
+    # couplings wait for the actions to settle: the iteration of Hoffman and Karp, which cannot.
+    rounds, improve, settled = 0, True, np.inf
+    for _ in range(1000 + 50 * operator.states):
+        image = operator(x, improve=improve)
+        change, size = image - x, float(image.max())
+        bound = float(np.abs(change).max()) + operator.relative_rounding * size
+        if entrywise:
+            change[np.abs(change) <= operator.relative_rounding * image] = 0
+            size = float(np.maximum(image, x)[change != 0].max(initial=0.0))
+        residual, rounding = float(np.abs(change).max()), operator.relative_rounding * size
+        allowed = _allowed_residual(operator, tolerance, image)
+        enough = allowed if entrywise else max(allowed - rounding, rounding)
+        if improve:
+            rounds += 1
+            if residual <= enough:
+                return image, bound, rounds
+            if rounds > _NEWTON_ROUNDS:
+                settled = min(settled / 2, residual / 10)
+        elif residual <= max(settled, enough / 2):
+            improve = True
+            continue
+        improve = rounds <= _NEWTON_ROUNDS
+        target = max(residual * min(0.1, residual / size), min(rounding, residual) / 4)
+        x = operator.newton_step(x, change, max(target, enough / 1000))
+    raise ConvergenceError(
+        f"The metric is still uncertain by {residual * operator.unit / (1 - operator.c_t):.2g} "
+        f"after {rounds} rounds. Raise the tolerance, or lower c_t or p."
+    )
 
 
 def _reward_distances(mdp: MDP, first: Integers, second: Integers, p: float) -> Floats:

@@ -10,13 +10,14 @@ from worldlemma.bisimulation import checks
 from worldlemma.bisimulation.checks import Floats, Integers
 from worldlemma.bisimulation.mdp import MDP, as_mdp, under_policy
 
-_TIE = 1e-13  # action values this close, relative to the largest, differ by rounding alone
+_TIE = 1e-13  # action values this close, relative to their terms, differ by rounding alone
 
 
 def policy_values(P: Any, R: Any = None, *, policy: Any, gamma: float) -> Floats:
     """V^pi (S,), for probabilities (S, A) or actions (S,). `P, R` are as in `as_mdp`."""
     chain = under_policy(as_mdp(P, R), policy)
-    return _evaluate(chain, np.zeros(len(chain.rewards), np.int64), checks.discount(gamma, "gamma"))
+    gamma = checks.discount(gamma, "gamma")
+    return _discounted_sums(chain.transitions[:, 0], chain.rewards[:, 0], gamma)
 
 
 def optimal_values(P: Any, R: Any = None, *, gamma: float) -> Floats:
@@ -31,19 +32,28 @@ def optimal_policy(P: Any, R: Any = None, *, gamma: float) -> Integers:
 
 def solve_mdp(mdp: MDP, gamma: float) -> tuple[Floats, Integers]:
     """V* and the first optimal action in each state."""
-    policy = mdp.rewards.argmax(axis=1)
+    states, policy = np.arange(len(mdp.rewards)), mdp.rewards.argmax(axis=1)
     tried = set()
     while True:
         tried.add(policy.tobytes())
-        values = _evaluate(mdp, policy, gamma)
+        paid = mdp.rewards[states, policy]
+        values, sizes = _discounted_sums(
+            mdp.transitions[states, policy], np.stack([paid, np.abs(paid)], axis=1), gamma
+        ).T
         q = mdp.rewards + gamma * mdp.transitions @ values
-        best = q >= q.max(axis=1, keepdims=True) - _TIE * np.abs(values).max()
-        policy = np.where(best[np.arange(len(q)), policy], policy, q.argmax(axis=1))
+        slack = _TIE * (np.abs(mdp.rewards) + gamma * mdp.transitions @ sizes)
+        best = q + slack >= (q - slack).max(axis=1, keepdims=True)
+        policy = np.where(best[states, policy], policy, q.argmax(axis=1))
         if policy.tobytes() in tried:  # unchanged, or going round among ties
-            return values, best.argmax(axis=1)
+            return values.copy(), best.argmax(axis=1)
 
 
-def _evaluate(mdp: MDP, actions: Integers, gamma: float) -> Floats:
-    states = np.arange(len(actions))
-    system = np.eye(len(actions)) - gamma * mdp.transitions[states, actions]
-    return np.asarray(np.linalg.solve(system, mdp.rewards[states, actions]), np.float64)
+def _discounted_sums(chain: Floats, rewards: Floats, gamma: float) -> Floats:
+    """(I - gamma chain)^-1 rewards. A state's rounding comes only from states that it can reach.
+
+    The transpose is diagonally dominant by columns, so factorising it exchanges no rows.
+    """
+    from scipy.linalg import lu_factor, lu_solve
+
+    factors = lu_factor(np.eye(len(chain)) - gamma * chain.T)
+    return np.asarray(lu_solve(factors, rewards, trans=1), np.float64)
