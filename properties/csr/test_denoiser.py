@@ -107,3 +107,28 @@ def test_draws_differ_between_calls_and_seeds():
 def test_bad_input_is_explained(fitted, attempt, message):
     with pytest.raises(InputError, match=message):
         attempt(fitted)
+
+
+FILL_VALUE = 9.97e36  # netCDF's mark for a missing reading
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_missing_reading_is_refused_and_never_becomes_nan(fitted):
+    with pytest.raises(InputError, match="missing reading"):
+        fitted.denoise([[0, 0], [FILL_VALUE, 0]])
+    with pytest.raises(InputError, match="missing reading"):
+        Denoiser(0.5).fit([*NOISY, [FILL_VALUE, 0]])
+    with pytest.raises(InputError, match="masked"):
+        fitted.denoise(np.ma.masked_equal([[-999, 0]], -999))
+
+
+def test_bfloat16_is_read_as_float32(fitted):
+    noisy = torch.tensor(NOISY).bfloat16()
+    np.testing.assert_array_equal(fitted.denoise(noisy), fitted.denoise(noisy.float()))
+
+
+def test_it_trains_where_the_caller_has_turned_gradients_off():
+    with torch.inference_mode():
+        inside = Denoiser(0.5, score="mlp", updates=2).fit(NOISY)
+    outside = Denoiser(0.5, score="mlp", updates=2).fit(NOISY)
+    np.testing.assert_array_equal(inside.denoise(NOISY), outside.denoise(NOISY))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from properties.csr.systems import SMALL, episodes, trained
 from worldlemma import CausalStateFilter, InputError
-from worldlemma.csr import Episode, estimate_noise, sample_windows
+from worldlemma.csr import CollapseWarning, Episode, estimate_noise, sample_windows
 from worldlemma.csr.diffusion import Schedule
 from worldlemma.csr.episodes import pieces
 from worldlemma.csr.health import assess
@@ -167,6 +167,51 @@ def untrained(**options):
     return CausalStateFilter(2, 1, **{"noise_std": 0.3, **SMALL, **options})
 
 
+def test_zero_rewards_are_flagged_with_spread_and_rank_beside_the_raw_observations():
+    """facebookresearch/deep_bisim4control#22: without rewards, a constant code has no loss."""
+    with pytest.warns(CollapseWarning, match="codes have collapsed.*raw observations have rank"):
+        model = untrained().fit(OBSERVATIONS, ACTIONS, 0 * REWARDS, updates=100)
+    assert model.last_health.collapsed
+
+    health = model.health(OBSERVATIONS, ACTIONS)
+    memory = model.encode(OBSERVATIONS, ACTIONS)[..., 2:].reshape(-1, SMALL["memory_dim"])
+
+    def rank(covariance):
+        shares = np.linalg.eigvalsh(covariance) / np.trace(covariance)
+        return np.prod(shares**-shares)
+
+    assert health.spread == pytest.approx(np.sqrt(memory.var(0).sum()), rel=1e-4)
+    assert health.rank == pytest.approx(rank(np.cov(memory.T)))
+    assert health.observation_rank == pytest.approx(
+        rank(np.corrcoef(OBSERVATIONS.reshape(-1, 2).T))
+    )
+    assert health.causal_spread < 0.01 < health.spread
+    assert 1 <= health.causal_rank <= SMALL["causal_dim"]
+
+    rewarded = untrained().fit(OBSERVATIONS, ACTIONS, REWARDS, updates=100)
+    assert not rewarded.last_health.collapsed
+
+
+def test_a_filter_loaded_in_inference_mode_learns_on_plain_tuples():
+    with torch.inference_mode():
+        model = trained()
+    assert model.learn(list(map(tuple, REPLAY)), updates=1) == trained().learn(REPLAY, updates=1)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("options", KINDS[:2], ids=str)
+def test_a_reading_that_overflows_is_refused_and_never_becomes_nan(options):
+    model = trained(**options)
+    for attempt in (
+        lambda: model.step(model.initial_state(), [[1e50, 0]], [[0]]),
+        lambda: model.step_reward(model.initial_state(), [[0]], [1e50]),
+        lambda: model.denoise(1e50 * OBSERVATIONS, ACTIONS),
+        lambda: model.denoise_rewards(OBSERVATIONS, ACTIONS, 1e50 * REWARDS),
+    ):
+        with pytest.raises(InputError, match="missing reading"):
+            attempt()
+
+
 WITH_NAN = np.where(np.arange(20)[:, None] == 4, np.nan, OBSERVATIONS)
 
 
@@ -195,6 +240,13 @@ WITH_NAN = np.where(np.arange(20)[:, None] == 4, np.nan, OBSERVATIONS)
         (lambda: trained().denoise(OBSERVATIONS), "needs actions"),
         (lambda: trained().step(trained().initial_state(), [[np.nan, 0]], [[0]]), "nan"),
         (lambda: trained().step(torch.zeros(1, 3), [[0, 0]], [[0]]), "initial_state"),
+        (lambda: trained().learn((OBSERVATIONS, ACTIONS, REWARDS)), "list of Episode"),
+        (lambda: trained().replay((OBSERVATIONS, ACTIONS, REWARDS)), "list of Episode"),
+        (lambda: trained().update(REPLAY), "sample_windows"),
+        (lambda: trained().initial_state(-1), "count"),
+        (lambda: untrained().fit({"x": OBSERVATIONS}, None, None), "no episodes"),
+        (lambda: untrained(features=None), "observation, memory, causal"),
+        (lambda: CausalStateFilter.for_env("Pendulum-P"), "make_env"),
         (lambda: estimate_noise(OBSERVATIONS[:1]), "19 transitions"),
     ],
 )

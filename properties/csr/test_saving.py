@@ -1,6 +1,7 @@
 """Saved filters resume exactly, old ones keep opening, and damaged ones are refused."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,8 @@ def test_a_truncated_file_is_refused(share):
         (lambda about, _: about.update(settings=[]), "Cannot load"),
         (lambda _, tensors: tensors.pop("generator"), "missing"),
         (lambda _, tensors: tensors["model.lstm.bias_ih_l0"].fill_(torch.nan), "not finite"),
+        (lambda _, tensors: tensors["model.observation_denoiser.step"].fill_(999), "delta is 999"),
+        (lambda _, tensors: tensors["model.action_units.scale"].zero_(), "not positive"),
         (lambda _, t: t.update({"optimiser.lstm.bias_ih_l0.exp_avg": torch.ones(1)}), "shape"),
     ],
 )
@@ -69,6 +72,23 @@ def test_an_altered_file_is_refused(damage, message):
         CausalStateFilter.from_bytes(
             safetensors.torch.save(tensors, {"worldlemma": json.dumps(about)})
         )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("kind", "name"), [(CausalStateFilter, "filter"), (Denoiser, "denoiser")])
+@given(share=st.floats(0, 1, exclude_max=True), byte=st.integers(0, 255), header=st.booleans())
+def test_a_changed_byte_gives_finite_results_or_a_refusal(
+    tmp_path_factory, kind, name, share, byte, header
+):
+    content = bytearray((SAMPLES / f"{name}-format-1.safetensors").read_bytes())
+    reach = 8 + int.from_bytes(content[:8], "little") if header else len(content)
+    content[int(share * reach)] = byte
+    path = tmp_path_factory.getbasetemp() / "changed.safetensors"
+    path.write_bytes(content)
+    stored = json.loads((SAMPLES / "format-1.json").read_text())
+    actions = [[stored["actions"]]] if kind is CausalStateFilter else []
+    with suppress(InputError):
+        assert np.isfinite(kind.load(path).denoise([stored["observations"]], *actions)).all()
 
 
 def test_other_files_are_refused(tmp_path):

@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
@@ -91,6 +92,29 @@ def test_the_vector_wrapper_is_right_in_every_autoreset_mode(mode):
     for row, walk in enumerate(inner.envs):
         for found, wanted in zip((features[row], rewards[row]), expected(model, walk), strict=True):
             np.testing.assert_allclose(found, wanted, **ROUNDING)
+
+
+def test_steps_in_and_out_of_inference_mode_can_be_mixed():
+    model, inner = trained(), Walk()
+    env = CausalStateWrapper(inner, model)
+    features = [env.reset(seed=0)[0]]
+    with torch.inference_mode():
+        features.append(env.step(np.ones(1, np.float32))[0])
+    features += [env.reset()[0], env.step(np.ones(1, np.float32))[0]]
+    np.testing.assert_allclose(features, expected(model, inner)[0], **ROUNDING)
+
+
+@pytest.mark.parametrize(
+    ("env", "seed", "message"),
+    [
+        (SyncVectorEnv([Walk]), 0, "single environment"),
+        ("Walk", 0, "make_env"),
+        (Walk(), -1, "seed"),
+    ],
+)
+def test_a_bad_request_for_episodes_is_explained(env, seed, message):
+    with pytest.raises(InputError, match=message):
+        collect_episodes(env, 5, seed=seed)
 
 
 def run(env, steps):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from worldlemma.csr import losses
+from worldlemma.csr import checks, losses
 from worldlemma.csr.diffusion import (
     Schedule,
     Score,
@@ -88,6 +88,7 @@ class AsynchronousDiffusion(nn.Module):
         self.centre.copy_(data.mean(0))
         self.scale.copy_(scale)
         self.network.spread.copy_(torch.maximum(data.std(0, correction=0), noise_std) / scale)
+        checks.no_overflow(self.network.spread.square().cpu().numpy())
 
     def loss(self, noisy: Tensor, condition: Tensor, generator: torch.Generator) -> Tensor:
         """The training loss, a mean over rows, with each condition hidden at the masking rate."""

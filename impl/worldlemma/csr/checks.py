@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from worldlemma._errors import InputError
@@ -20,9 +21,11 @@ MAX_MAGNITUDE = np.float64(1e100)  # squares, and their sums, must stay finite
 
 
 def finite_array(values: Any, name: str) -> Array:
-    """`values` as an array of finite real numbers. Tensors are accepted; the dtype is kept."""
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
+    """`values` as an array of finite real numbers. Tensors are accepted; NumPy dtypes are kept."""
+    if isinstance(values, torch.Tensor):
+        values = (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu()
+    elif isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise InputError(f"{name} has masked entries. Remove or fill them.")
     try:
         array = np.asarray(values)
     except (ValueError, TypeError) as error:
@@ -36,6 +39,15 @@ def finite_array(values: Any, name: str) -> Array:
             f"Remove or fill every value that is NaN, infinite or beyond {MAX_MAGNITUDE:g}."
         )
     return array
+
+
+def no_overflow(*results: Array) -> None:
+    """Refuse results that have left float32's range, as finite but extreme inputs make them."""
+    if not all(np.isfinite(result).all() for result in results):
+        raise InputError(
+            "A value lies so far from the others, in units of the noise, that the estimate "
+            "overflows. Check the noise level, and remove any value that marks a missing reading."
+        )
 
 
 def float_like(values: Array, original: Array) -> Array:

@@ -46,7 +46,8 @@ class Denoiser:
         noise_std: The noise's standard deviation, one value or one per channel. If None, `fit`
             needs sequences (N, T, D), and estimates it from them.
         seed: Fixes every random choice. No global generator is used.
-        device: Where the score network lives. EM runs on the CPU.
+        device: Where the score network lives: the CPU by default, even beside a GPU. None
+            picks CUDA when present. EM always runs on the CPU.
         variant: "corrected", or "paper" for Eq. 5 as printed, in the data's own units.
         score: "mixture" (default), "mlp" or "unet" (the paper's default).
         loss: "likelihood" (default; the mixture only) or "two-term" (Eq. 5 corrected).
@@ -109,14 +110,15 @@ class Denoiser:
         given = _condition_rows(condition, len(rows))
         noise_std = self._noise_of(data, rows.shape[1])
         self._generator.manual_seed(self._options["seed"])
-        model = self._build(rows.shape[1], given.shape[1], components=1)
-        self._calibrate(model, rows, given, noise_std)
         by_em = self._options["score"] == "mixture" and self._options["variant"] != "paper"
-        if by_em:
-            model = self._fit_mixture(model, rows, given, noise_std, progress)
-        model.to(self.device)
-        if not by_em or given.size or self._options["loss"] != "likelihood":
-            self._train(model, rows, given, progress)
+        with learning():
+            model = self._build(rows.shape[1], given.shape[1], components=1)
+            self._calibrate(model, rows, given, noise_std)
+            if by_em:
+                model = self._fit_mixture(model, rows, given, noise_std, progress)
+            model.to(self.device)
+            if not by_em or given.size or self._options["loss"] != "likelihood":
+                self._train(model, rows, given, progress)
         self._model = model
         return self
 
@@ -156,16 +158,14 @@ class Denoiser:
         """Read a file that `save` wrote."""
         device = resolve_device(device)
         with saving.unpacked(saving.read(Path(path)), "Denoiser", str(path)) as (about, tensors):
-            loaded, weights = (
-                cls(**about["settings"], device=device),
-                saving.under("model.", tensors),
-            )
+            loaded = cls(**about["settings"], device=device)
+            weights = saving.under("model.", tensors)
             dim, condition_dim = len(weights["diffusion.centre"]), len(weights["units.centre"])
             components = 1
             if loaded._options["score"] == "mixture":
                 components = weights["diffusion.network.axes"].numel() // dim**2
             loaded._model = loaded._build(dim, condition_dim, components)
-            loaded._model.to(device).load_state_dict(weights)
+            saving.restore(loaded._model.to(device), weights)
             loaded._generator.set_state(tensors["generator"].clone())
         return loaded
 
@@ -231,14 +231,13 @@ class Denoiser:
 
     def _train(self, model: _Model, rows: Array, given: Array, progress: Progress) -> None:
         updates, paper = self._options["updates"], self._options["variant"] == "paper"
-        with learning():
-            data, conditions = self._tensor(rows), model.condition(self._tensor(given))
-            descent = Descent(model)
-            for update in range(updates):
-                batch = torch.randint(len(data), (_BATCH,), generator=self._generator)
-                loss = model.diffusion.loss(data[batch], conditions[batch], self._generator)
-                descent.step(loss, 3e-4 if paper else annealed(5e-3, update, updates))
-                progress("Training the score network", update + 1, updates)
+        data, conditions = self._tensor(rows), model.condition(self._tensor(given))
+        descent = Descent(model)
+        for update in range(updates):
+            batch = torch.randint(len(data), (_BATCH,), generator=self._generator)
+            loss = model.diffusion.loss(data[batch], conditions[batch], self._generator)
+            descent.step(loss, 3e-4 if paper else annealed(5e-3, update, updates))
+            progress("Training the score network", update + 1, updates)
 
     def _conditions(self, condition: Any, count: int, guidance: float) -> Tensor:
         """The network's condition for each of `count` rows; the empty one for None."""
@@ -267,6 +266,7 @@ class Denoiser:
         size = max(1, _VALUES_AT_ONCE // result.shape[1])
         for start in range(0, count, size):
             result[start : start + size] = compute(slice(start, start + size)).cpu().numpy()
+        checks.no_overflow(result)
         return result
 
 

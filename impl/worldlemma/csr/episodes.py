@@ -6,7 +6,7 @@ Shape letters: B windows, L steps in a window, T steps in an episode, D channels
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,9 +107,20 @@ def as_episodes(
     return episodes
 
 
+def as_replay(episodes: Iterable[Any]) -> list[Episode]:
+    """Episodes, from triples of observations, actions and rewards. Their contents go unchecked."""
+    try:
+        return [each if isinstance(each, Episode) else Episode(*each) for each in episodes]
+    except TypeError:
+        raise InputError(
+            "Pass a list of Episode(observations, actions, rewards), one to an episode. "
+            "From three lists, such as collect_episodes returns, zip(*lists) makes one."
+        ) from None
+
+
 def _count(episodes: Any, name: str) -> int:
     try:
-        if len(episodes):
+        if len(episodes) and not isinstance(episodes, Mapping):
             return len(episodes)
     except TypeError:
         pass
@@ -191,4 +202,4 @@ def sample_windows(
     episodes: Sequence[Episode], count: int, length: int, generator: np.random.Generator
 ) -> Windows:
     """A batch for `CausalStateFilter.update`. No window crosses the end of an episode."""
-    return stack(sample_stretches(episodes, count, length, generator))
+    return stack(sample_stretches(as_replay(episodes), count, length, generator))

@@ -24,7 +24,7 @@ from worldlemma._storage import write_file
 from worldlemma.csr import checks, saving, spaces
 from worldlemma.csr.checks import Array
 from worldlemma.csr.corrected import CorrectedModel
-from worldlemma.csr.episodes import Episode, Windows, action_vectors, as_episodes
+from worldlemma.csr.episodes import Episode, Windows, action_vectors, as_episodes, as_replay
 from worldlemma.csr.health import CollapseWarning, Health, assess
 from worldlemma.csr.learner import Learner
 from worldlemma.csr.networks import seeded_weights
@@ -32,6 +32,7 @@ from worldlemma.csr.printed import PrintedModel
 from worldlemma.csr.quick import QuickStep
 from worldlemma.csr.replaying import Replayed, replay_episodes
 from worldlemma.csr.settings import DEFAULT_FEATURES, Settings
+from worldlemma.csr.training import learning
 
 _UPDATES_BEFORE_JUDGING = 100  # the codes begin near zero, which is not a collapse
 
@@ -56,7 +57,8 @@ class CausalStateFilter:
         noise_std: The sensor noise, one value or one per channel. None estimates it in `fit`.
         reward_noise_std: The noise on rewards. None leaves rewards as they are.
         seed: Fixes every random choice. No global generator is used.
-        device: Where to compute. A single step is quickest on the CPU.
+        device: Where to compute: the CPU by default, even beside a GPU, since a single step is
+            quickest there. None picks CUDA when present.
         variant: "corrected", or "paper" for the method as printed.
         delta: The paper's noise intensity. It replaces both noise levels by that of step δ.
         features: What the agent gets, in order: any of "observation" (denoised, standardised),
@@ -109,7 +111,7 @@ class CausalStateFilter:
             seed=checks.whole_number(seed, "seed", 0, 2**63 - 1),
             variant=variant,
             delta=delta,
-            features=(features,) if isinstance(features, str) else tuple(features),
+            features=(features,) if isinstance(features, str) else tuple(features or ()),
             denoise_observations=bool(denoise_observations),
             bisimulation=bool(bisimulation),
             score=score,
@@ -123,7 +125,7 @@ class CausalStateFilter:
         )
         self.device = resolve_device(device)
         generator = torch.Generator().manual_seed(self.settings.seed)
-        with seeded_weights(self.settings.seed):
+        with learning(), seeded_weights(self.settings.seed):
             self.model = (
                 PrintedModel(self.settings, generator) if printed else CorrectedModel(self.settings)
             ).to(self.device)
@@ -136,9 +138,7 @@ class CausalStateFilter:
     @classmethod
     def for_env(cls, env: Any, **options: Any) -> Self:
         """A filter sized for a Gymnasium environment, single or vector."""
-        prefix = "single_" if hasattr(env, "single_observation_space") else ""
-        observed, acted = (getattr(env, f"{prefix}{n}_space") for n in ("observation", "action"))
-        return cls(*spaces.sizes(observed, acted), **options)
+        return cls(*spaces.sizes_of(env), **options)
 
     @property
     def revision(self) -> int:
@@ -184,7 +184,7 @@ class CausalStateFilter:
         The last `fresh` episodes must be new to the filter. They are first used to weigh its
         linear path against its network.
         """
-        losses, sample = self._learner.learn(episodes, updates, fresh)
+        losses, sample = self._learner.learn(as_replay(episodes), updates, fresh)
         self._watch(sample)
         return losses
 
@@ -194,6 +194,7 @@ class CausalStateFilter:
 
     def initial_state(self, count: int = 1) -> Tensor:
         """The state (count, state_dim) before an episode: zeros. Zero a row to restart it."""
+        count = checks.whole_number(count, "count", 0)
         return torch.zeros(count, self.state_dim, dtype=torch.float32, device=self.device)
 
     def step(self, state: Tensor, observations: Any, previous_actions: Any) -> Step:
@@ -209,10 +210,13 @@ class CausalStateFilter:
             )
         if quick := self._quick_step():
             found, clean, rows = quick.step(state.detach().numpy(), seen.astype(np.float64), done)
-            return Step(found, checks.float_like(clean, seen), torch.from_numpy(rows))
-        with torch.no_grad():
-            features, denoised, state = self.advance(state, self._tensor(seen), self._tensor(done))
-        return Step(features.cpu().numpy(), checks.float_like(denoised.cpu().numpy(), seen), state)
+            state = torch.from_numpy(rows)
+        else:
+            with torch.no_grad():
+                *results, state = self.advance(state, self._tensor(seen), self._tensor(done))
+            found, clean = (result.cpu().numpy() for result in results)
+        checks.no_overflow(found, clean)
+        return Step(found, checks.float_like(clean, seen), state)
 
     def step_reward(self, state: Tensor, actions: Any, rewards: Any) -> Array:
         """Denoise the rewards (B,) of actions that were chosen in `state`."""
@@ -220,11 +224,13 @@ class CausalStateFilter:
         if paid.shape != (len(state),):
             raise InputError(f"rewards has shape {paid.shape}; this state needs ({len(state)},).")
         if quick := self._quick_step():
-            return checks.float_like(quick.step_reward(state.detach().numpy(), done, paid), paid)
-        with torch.no_grad():
-            latents = self.model.latent(state)
-            clean = self.model.denoise_rewards(latents, self._tensor(done), self._tensor(paid))
-        return checks.float_like(clean.cpu().numpy(), paid)
+            clean = quick.step_reward(state.detach().numpy(), done, paid)
+        else:
+            with torch.no_grad():
+                given = self.model.latent(state), self._tensor(done), self._tensor(paid)
+                clean = self.model.denoise_rewards(*given).cpu().numpy()
+        checks.no_overflow(clean)
+        return checks.float_like(clean, paid)
 
     def advance(
         self, state: Tensor, observations: Tensor, previous_actions: Tensor
@@ -239,7 +245,7 @@ class CausalStateFilter:
 
     def replay(self, episodes: Sequence[Episode]) -> list[Replayed]:
         """Everything about each stored episode under the present weights, in one batched pass."""
-        if not episodes:
+        if not (episodes := as_replay(episodes)):
             return []
         return replay_episodes(self.model, self._episodes(*zip(*episodes, strict=True)))
 

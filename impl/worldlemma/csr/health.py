@@ -68,8 +68,10 @@ def assess(observations: Array, latents: Array, codes: Array | None) -> Health:
         )
     elif observation_rank and causal_spread is not None and causal_spread < _LEAST_SPREAD:
         reason = (
-            f"The bisimulation codes have collapsed: their spread is {causal_spread:.2g}. States "
-            "are all bisimilar while the rewards seen are constant or unpredictable. The memory "
-            "and the denoised observation are unaffected; bisimulation=False turns the codes off."
+            f"The bisimulation codes have collapsed: their spread is {causal_spread:.2g}. The "
+            f"memory has spread {spread:.2g} and rank {rank:.2f}, where the raw observations have "
+            f"rank {observation_rank:.2f}. States are all bisimilar while the rewards seen are "
+            "constant or unpredictable. The memory and the denoised observation are unaffected; "
+            "bisimulation=False turns the codes off."
         )
     return Health(spread, rank, causal_spread, causal_rank, observation_rank, reason)

@@ -81,6 +81,8 @@ class Learner:
     def update(self, windows: Windows) -> dict[str, float]:
         """One step at the full learning rate."""
         self._require_fit()
+        if not all(hasattr(windows, name) for name in Windows._fields):
+            raise InputError(f"Got a {type(windows).__name__}. Pass what sample_windows returns.")
         return self._descend(self._batch(windows), self.settings.learning_rate)
 
     def sample(self, episodes: Sequence[Episode]) -> list[Episode]:
@@ -97,7 +99,7 @@ class Learner:
 
     def restore(self, tensors: Mapping[str, Tensor], updates: int) -> None:
         """Take up what `tensors` gave."""
-        self.model.load_state_dict(saving.under("model.", tensors))
+        saving.restore(self.model, saving.under("model.", tensors))
         self.descent.restore(saving.under("optimiser.", tensors))
         self.generator.set_state(tensors["generator"].clone())
         self.updates = checks.whole_number(updates, "updates", 0)

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+from torch import Tensor
 
 from worldlemma._errors import InputError
 from worldlemma.csr import checks
 from worldlemma.csr.checks import Array
 from worldlemma.csr.episodes import Episode
 from worldlemma.csr.filter import CausalStateFilter
-from worldlemma.csr.spaces import sizes
+from worldlemma.csr.spaces import sizes, sizes_of
 
 _RECALL = 200
 """Steps of a running episode that are filtered again after the weights change."""
@@ -86,7 +88,7 @@ class Tracker:
         self.end(rows)
         no_actions = np.zeros((len(rows), self.filter.action_dim))
         step = self.filter.step(self.filter.initial_state(len(rows)), observations, no_actions)
-        self._state[list(rows)] = step.state
+        self._put(rows, step.state)
         self._running.update(zip(rows, map(Recording, observations), strict=True))
         return step.features
 
@@ -108,7 +110,7 @@ class Tracker:
         if everywhere:
             self._state = step.state
         else:
-            self._state[list(rows)] = step.state
+            self._put(rows, step.state)
         for row, *transition in zip(rows, vectors, rewards, observations, strict=True):
             self._running[row].add(*transition)
             if len(self._running[row].actions) == 2 * _RECALL:
@@ -122,6 +124,11 @@ class Tracker:
             if (recording := self._running.pop(row, None)) and recording.actions:
                 self._store(recording.episode())
         self._study()
+
+    def _put(self, rows: Sequence[int], states: Tensor) -> None:
+        if self._state.is_inference():  # made in the caller's inference mode, and read-only outside
+            self._state = self._state.clone()
+        self._state[list(rows)] = states
 
     def _store(self, episode: Episode) -> None:
         if self.learn:
@@ -149,12 +156,15 @@ class Tracker:
             self._revision = self.filter.revision
             episodes = [recording.episode() for recording in self._running.values()]
             for row, replayed in zip(self._running, self.filter.replay(episodes), strict=True):
-                self._state[row] = replayed.state
+                self._put([row], replayed.state[None])
 
 
 def collect_episodes(env: Any, steps: int, *, seed: int = 0) -> tuple[list[Array], ...]:
     """Observations, actions and rewards of `steps` random steps, ready for `fit(*...)`."""
-    sizes(env.observation_space, env.action_space)
+    if isinstance(env, VectorEnv):
+        raise InputError("This is a vector environment. Collect from a single environment.")
+    sizes_of(env)
+    seed = checks.whole_number(seed, "seed", 0)
     env.action_space.seed(seed)
     recordings = [Recording(env.reset(seed=seed)[0])]
     for remaining in reversed(range(checks.whole_number(steps, "steps", 1))):

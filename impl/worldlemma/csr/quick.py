@@ -80,9 +80,8 @@ class QuickStep:
         mean = mean @ path["transition"].T + actions @ path["control"].T + path["drift"]
         mean = np.where(age == 0, path["initial"], mean)
         error = (seen - mean @ path["readout"].T - path["offset"])[..., None]
-        return (path["shrinkage"][step] @ error)[..., 0], mean + (path["gains"][step] @ error)[
-            ..., 0
-        ]
+        change, correction = path["shrinkage"][step] @ error, path["gains"][step] @ error
+        return change[..., 0], mean + correction[..., 0]
 
     def _denoise(self, part: str, noisy: Array, condition: Array) -> Array:
         """`MixtureScore.law`, `Mixture.score` and the Tweedie step."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from worldlemma.csr.checks import Array, float_like
+from worldlemma.csr.checks import Array, float_like, no_overflow
 from worldlemma.csr.episodes import Episode
 from worldlemma.csr.model import Model
 
@@ -77,6 +77,7 @@ def _replay_sorted(model: Model, episodes: Sequence[Episode]) -> list[Replayed]:
             column[places] = values
         start = stop
 
+    no_overflow(*columns)
     split = [np.split(column, offsets[1:]) for column in columns]
     return [
         Replayed(

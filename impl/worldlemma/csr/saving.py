@@ -14,10 +14,13 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from worldlemma._errors import InputError
 from worldlemma._storage import strict_json
+from worldlemma.csr.asynchronous import SCHEDULE, AsynchronousDiffusion
+from worldlemma.csr.checks import whole_number
+from worldlemma.csr.units import Units
 
 FORMAT = 1
 MAX_BYTES = 2**31
@@ -70,6 +73,16 @@ def unpacked(
             f"Cannot load a {kind} from {source}: {' '.join(problem.split())[:300].rstrip('.')}. "
             f"Use a file written by {kind}.save."
         ) from error
+
+
+def restore(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Load the weights, which must fit the model and hold only values that training can give."""
+    model.load_state_dict(weights)
+    for name, part in model.named_modules():
+        if isinstance(part, AsynchronousDiffusion):
+            whole_number(part.delta, "delta", 1, SCHEDULE.steps)
+        if isinstance(part, AsynchronousDiffusion | Units) and (part.scale <= 0).any():
+            raise InputError(f"the scale of {name} is not positive")
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

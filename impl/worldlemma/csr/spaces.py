@@ -24,3 +24,15 @@ def sizes(observation_space: spaces.Space[Any], action_space: spaces.Space[Any])
             "MultiDiscrete and MultiBinary; gymnasium.wrappers.TransformAction can convert it."
         )
     return observation_space.shape[0], spaces.flatdim(action_space)
+
+
+def sizes_of(env: Any) -> tuple[int, int]:
+    """The `sizes` of an environment, or of each in a vector environment."""
+    if hasattr(env, "single_observation_space"):
+        return sizes(env.single_observation_space, env.single_action_space)
+    if not hasattr(env, "observation_space"):
+        raise InputError(
+            f"Got a {type(env).__name__}, not an environment. "
+            "Make one with worldlemma.envs.make_env or gymnasium.make."
+        )
+    return sizes(env.observation_space, env.action_space)
