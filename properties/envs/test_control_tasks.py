@@ -9,7 +9,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from worldlemma import InputError
-from worldlemma.envs import CONTROL_TASKS, NoisyObservation, make_env, random_rollouts
+from worldlemma.envs import CONTROL_TASKS, NoisyObservation, bullet, make_env, random_rollouts
 
 # Table 2 of the CSR-ADM paper: channels of the whole, -P and -V observations, and actions.
 TABLE_2 = {"Hopper": (15, 9, 6, 3), "Walker": (22, 13, 9, 6), "Ant": (28, 17, 11, 8)}
@@ -124,10 +124,27 @@ def test_robots_are_silent_and_repeat_across_processes():
         assert done.stdout == f"{[env.step(np.ones(3, 'f'))[1] for _ in range(9)]}\n"
 
 
-def test_a_missing_pybullet_is_named_with_its_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pybullet_envs_gymnasium.gym_locomotion_envs", None)
+@pytest.mark.parametrize(
+    "task", ["Hopper-P", "pybullet_envs:HopperBulletEnv-v0", "HopperPyBulletEnv-v0"]
+)
+def test_a_missing_pybullet_is_named_with_its_extra(monkeypatch, task):
+    """bulletphysics/bullet3#4368: PyBullet's own `pybullet_envs` needs a long-gone Gym."""
+    for module in ("pybullet", "pybullet_envs", "pybullet_envs_gymnasium.gym_locomotion_envs"):
+        monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(InputError, match=r"pybullet_envs_gymnasium.*'bullet' extra"):
+        make_env(task)
+
+
+def test_a_robot_of_another_size_is_refused_before_its_channels_are_picked(monkeypatch):
+    monkeypatch.setitem(bullet._CLASSES, "Hopper", "Walker2DBulletEnv")
+    with pytest.raises(InputError, match=r"22 channels.*15.*pybullet_envs_gymnasium"):
         make_env("Hopper-P")
+
+
+@pytest.mark.parametrize("task", ["Pendulum", "Hopper", "LinearGaussian"])
+def test_every_body_can_be_told_not_to_render(task):
+    with make_env(task, render_mode=None) as env:
+        assert env.render_mode is None
 
 
 @pytest.mark.parametrize(
@@ -136,6 +153,8 @@ def test_a_missing_pybullet_is_named_with_its_extra(monkeypatch):
         ("Hoper-P", {}, "Unknown task 'Hoper-P'.*Hopper-P"),
         ("no_such_module:Task-v0", {}, "cannot make"),
         ("FrozenLake-v1", {}, "one-dimensional Box"),
+        ("LinearGaussian", {"system": np.eye(2)}, "LinearSystem"),
+        ("Pendulum-P", {"noise": [0.1, [0.1]]}, "one per channel"),
         ("Pendulum-P", {"noise": -0.1}, "0 or more"),
         ("Pendulum-P", {"noise": float("nan")}, "0 or more"),
         ("Pendulum-P", {"noise": [0.1, 0.1, 0.1]}, "or 2: one per channel"),

@@ -58,6 +58,20 @@ def test_no_episodes_is_not_a_result():
         random_floor("Pendulum-P", episodes=0)
 
 
+@pytest.mark.parametrize(
+    ("measure", "options"),
+    [
+        (random_floor, {"episodes": 2.5}),
+        (random_floor, {"seed": -1}),
+        (constant_floor, {"seed": None}),
+        (search_constant_action, {"seed": -1}),
+    ],
+)
+def test_counts_and_seeds_must_be_whole(measure, options):
+    with pytest.raises(InputError, match="whole number"):
+        measure("Pendulum-P", **options)
+
+
 def test_a_rollouts_action_and_reward_follow_its_observation():
     (rollout,) = random_rollouts("LinearGaussian", episodes=1, noise=0.5)
     cost = (rollout.clean_observations**2).sum(1) + 0.01 * (rollout.actions**2).sum(1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,9 +28,15 @@ class Policy(Protocol):
         """Actions (count, A) for observations (count, D). An ended episode repeats its last."""
 
 
+def require_whole(value: Any, name: str, lowest: int = 0) -> None:
+    """Refuse anything but a whole number, `lowest` or more."""
+    if not isinstance(value, Integral) or int(value) < lowest:
+        raise InputError(f"{name} is {value!r}. It must be a whole number, at least {lowest}.")
+
+
 def _episode_seeds(seed: int, episodes: int) -> list[int]:
-    if episodes < 1 or seed < 0:
-        raise InputError(f"Got {episodes} episodes and seed {seed}. Use at least 1, and 0 or more.")
+    require_whole(seed, "seed")
+    require_whole(episodes, "episodes", 1)
     return [int(word) for word in np.random.SeedSequence(seed).generate_state(episodes)]
 
 

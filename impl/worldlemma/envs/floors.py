@@ -14,7 +14,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
 from worldlemma._errors import InputError
-from worldlemma.envs.evaluation import evaluate
+from worldlemma.envs.evaluation import evaluate, require_whole
 from worldlemma.envs.tasks import body_of, make_env
 
 # The best constants known, from searches such as `search_constant_action`. Walker's keeps it
@@ -39,18 +39,18 @@ class _Blind:
         return np.array([self.choose() for _ in observations], np.float32)
 
 
-def _action_space(task: str) -> Box:
+def _action_space(task: str, seed: int) -> Box:
+    require_whole(seed, "seed")
     with closing(make_env(task)) as env:
         if not isinstance(env.action_space, Box):
             raise InputError(f"{task} has the action space {env.action_space}. A Box is needed.")
+        env.action_space.seed(seed)
         return env.action_space
 
 
 def random_floor(task: str, *, episodes: int = 30, seed: int = 0) -> NDArray[np.float64]:
     """Each episode's clean return under uniformly random actions."""
-    space = _action_space(task)
-    space.seed(seed)
-    return evaluate(_Blind(space.sample), task, episodes=episodes, seed=seed)
+    return evaluate(_Blind(_action_space(task, seed).sample), task, episodes=episodes, seed=seed)
 
 
 def constant_floor(
@@ -60,6 +60,7 @@ def constant_floor(
 
     For an environment that is not one of `CONTROL_TASKS`, the default is searched for.
     """
+    require_whole(seed, "seed")
     constant = _BEST_CONSTANTS.get(body_of(task) or "") if action is None else action
     if constant is None:
         constant = search_constant_action(task, seed=seed + 1)
@@ -72,8 +73,7 @@ def search_constant_action(task: str, *, tries: int = 150, seed: int = 0) -> NDA
     Each round keeps the better third and doubles the episodes. The winner's score here is biased
     upwards, so measure it with `constant_floor` and another seed.
     """
-    space, random = _action_space(task), np.random.default_rng(seed)
-    space.seed(seed)
+    space, random = _action_space(task, seed), np.random.default_rng(seed)
     candidates: list[NDArray[np.floating]] = [np.zeros(space.shape)]
     candidates += [space.sample() * 10 ** random.uniform(-1.5, 0) for _ in range(tries)]
     episodes = 1

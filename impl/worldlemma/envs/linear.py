@@ -115,6 +115,8 @@ class LinearGaussianEnv(gymnasium.Env[NDArray[np.float32], NDArray[np.float32]])
     """Hold a `LinearSystem` at the origin: the reward is -|x|² - 0.01 |a|², for a in [-1, 1]."""
 
     def __init__(self, system: LinearSystem | None = None) -> None:
+        if not isinstance(system, LinearSystem | None):
+            raise InputError(f"system is a {type(system).__name__}. Pass a LinearSystem.")
         self.system = system or LinearSystem.oscillators()
         self.observation_space = Box(-np.inf, np.inf, (len(self.system.observation),))
         self.action_space = Box(-1.0, 1.0, (self.system.control.shape[1],))

@@ -24,15 +24,17 @@ class Task:
     channels: tuple[int, ...] | None
     """The observed channels of the body's own observation. None keeps all of them."""
     max_steps: int
+    size: int | None = None
+    """The length of the body's own observation, where the channels depend on its layout."""
 
 
 def _views(body: str, size: int, velocities: tuple[int, ...], max_steps: int) -> dict[str, Task]:
     """The whole observation, all but the velocities (-P), and the velocities alone (-V)."""
     positions = tuple(channel for channel in range(size) if channel not in velocities)
     return {
-        body: Task(body, None, max_steps),
-        f"{body}-P": Task(body, positions, max_steps),
-        f"{body}-V": Task(body, velocities, max_steps),
+        body: Task(body, None, max_steps, size),
+        f"{body}-P": Task(body, positions, max_steps, size),
+        f"{body}-V": Task(body, velocities, max_steps, size),
     }
 
 
@@ -57,6 +59,11 @@ CONTROL_TASKS = tuple(_TASKS)
 PIXEL_TASKS = ("Catch", "Crafter", "Pong")
 """The names of the tasks with frames and discrete actions, for world models."""
 
+_BULLET_ADVICE = (
+    " PyBullet's own pybullet_envs needs the old Gym. Its robots are the tasks Hopper, Walker and"
+    " Ant here, through pybullet_envs_gymnasium, which comes with the 'bullet' extra."
+)
+
 
 def body_of(task: str) -> str | None:
     """What a control task is a view of, such as "Hopper"; None for any other environment."""
@@ -80,14 +87,16 @@ def make_env(
     if task in _TASKS:
         options |= {"noise": noise, "reward_noise": reward_noise}
         return gymnasium.make(f"worldlemma/{task}-v0", **options)
+    advice = _BULLET_ADVICE if "BulletEnv" in task else ""
     if task not in gymnasium.registry and ":" not in task:
         raise InputError(
             f"Unknown task {task!r}. Use a Gymnasium id, or one of {', '.join(CONTROL_TASKS)}."
+            + advice
         )
     try:
         env = gymnasium.make(task, **options)
     except (gymnasium.error.Error, ImportError) as error:
-        raise InputError(f"Gymnasium cannot make {task}: {error}") from error
+        raise InputError(f"Gymnasium cannot make {task}: {error}{advice}") from error
     noisy = _add_noise(env, noise, reward_noise)
     if env.spec is None or env.spec.max_episode_steps is None:
         raise InputError(f"{task} has no time limit. Register it with max_episode_steps.")
@@ -96,13 +105,15 @@ def make_env(
 
 def _add_noise(env: Env, noise: ArrayLike, reward_noise: Any) -> Env:
     if reward_noise is None:
-        reward_noise = noise if np.ndim(noise) == 0 else 0.0
+        reward_noise = 0.0 if np.iterable(noise) else noise
     return NoisyReward(NoisyObservation(env, noise), reward_noise)
 
 
 def _build(task: str, noise: Any = 0.0, reward_noise: float | None = None, **options: Any) -> Env:
     """Gymnasium's entry point to every control task."""
     entry = _TASKS[task]
+    if options.get("render_mode") is None:  # LinearGaussian has nothing to render
+        options.pop("render_mode", None)
     env: Env
     if entry.body == "Pendulum":
         env = PendulumEnv(**options)
@@ -110,6 +121,12 @@ def _build(task: str, noise: Any = 0.0, reward_noise: float | None = None, **opt
         env = LinearGaussianEnv(**options)
     else:
         env = BulletRobot(entry.body, **options)
+        if (shape := env.observation_space.shape or (0,)) != (entry.size,):
+            env.close()
+            raise InputError(
+                f"This {entry.body} shows {shape[0]} channels, where {entry.size} were expected. "
+                "Install the version of pybullet_envs_gymnasium that the 'bullet' extra asks for."
+            )
     if entry.channels is not None:
         env = KeepChannels(env, entry.channels)
     return _add_noise(env, noise, reward_noise)
