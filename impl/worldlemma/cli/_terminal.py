@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import errno
+import io
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -15,7 +18,8 @@ from worldlemma._errors import InputError
 from worldlemma._progress import Progress
 
 Device = Annotated[
-    str | None, typer.Option(help="cpu, cuda or cuda:N.  [default: CUDA when present]")
+    str | None,
+    typer.Option(help="cpu, cuda or cuda:N. Where no default is shown: CUDA when present."),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of every random choice.")]
 SkipProperties = Annotated[
@@ -39,11 +43,36 @@ def new_app(description: str | None = None) -> typer.Typer:
 
 def run_app(app: typer.Typer, name: str, arguments: Sequence[str] | None = None) -> None:
     """Run a command. Exit status: 0 done, 2 bad input, 1 anything else."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may fit no encoding
     try:
-        app(arguments, prog_name=name)
+        try:
+            app(arguments, prog_name=name)
+        finally:
+            _flush_output()
+    except BrokenPipeError:  # the reader has seen enough
+        raise SystemExit(1) from None
     except InputError as error:
-        print(f"{name}: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
+        message = str(error)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        target = error.filename or "the output"
+        message = f"Cannot write {target}: {error.strerror}. Free some space and run again."
+    else:
+        return
+    print(f"{name}: {message}", file=sys.stderr)
+    raise SystemExit(2)
+
+
+def _flush_output() -> None:
+    """Fail now, if at all. What cannot be written is dropped, or Python would try again at exit."""
+    try:
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 @contextmanager
@@ -72,16 +101,17 @@ def progress_bar() -> Iterator[Progress]:
 
 
 class _Lines:
-    """Progress for a log. The time remaining assumes the mean pace since the first report."""
+    """Progress for a log. The time remaining assumes the mean pace since the count began."""
 
     def __init__(self) -> None:
         self._first: tuple[float, float] | None = None
-        self._next_line = 0.0
+        self._next_line = self._done = 0.0
 
     def __call__(self, label: str, done: float, total: float) -> None:
         now = time.monotonic()
-        if self._first is None or done < self._first[1]:
+        if self._first is None or done < self._done:
             self._first, self._next_line = (now, done), now + _SECONDS_TO_FIRST_LINE
+        self._done = done
         started, done_before = self._first
         if now >= self._next_line and done > done_before:
             self._next_line = now + _SECONDS_BETWEEN_LINES

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import json
 import sys
@@ -29,10 +30,20 @@ def claims(
     ] = False,
 ) -> None:
     """List the claims of both papers with their status, or show one in full."""
-    from worldlemma_spec import Status, catalogue, render
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # the formulas fit in no narrower encoding
+    collecting = gc.isenabled()
+    gc.disable()  # loading the spec leaves no garbage, and looking for it takes a fifth of the time
+    try:
+        _show(name, status, as_json=as_json, markdown=markdown)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _show(name: str | None, status: str | None, *, as_json: bool, markdown: bool) -> None:
+    from worldlemma_spec import Status, catalogue, render
+
     if markdown:
         if name or status or as_json:
             raise InputError("--markdown prints the whole page. Give it nothing else.")
