@@ -74,6 +74,17 @@ def test_a_broken_function_is_reported_and_does_not_crash(function, reason):
     assert "input: values" in str(failure)
 
 
+def test_an_input_that_holds_nan_is_not_taken_for_changed():
+    gaps = spec.Contract("gaps", "largest(values (N,)) -> float")
+
+    @gaps.clause(pinned=[{"values": np.array([1.0, np.nan])}])
+    def skips_nan(largest, values):
+        return spec.Outcome(lhs=largest(values).scalar(), relation="==", rhs=1)
+
+    assert spec.check(np.nanmax, contract=gaps)
+    assert "in place" in str(spec.check(lambda v: np.nan_to_num(v, copy=False)[0], contract=gaps))
+
+
 def test_an_exception_keeps_its_traceback():
     with pytest.raises(AssertionError) as raised:
         spec.check(lambda values: 1 / 0, contract=contract).assert_passed()

@@ -8,7 +8,7 @@ import pytest
 
 from worldlemma_spec.csr import diffusion, reference, values, wasserstein
 from worldlemma_spec.laws import DiscreteLaw, Gaussian, standard_points
-from worldlemma_spec.mdp import FiniteMDP, optimal_values, policy_chain, policy_values
+from worldlemma_spec.mdp import FiniteMDP, abstract_mdp, optimal_values, policy_chain, policy_values
 from worldlemma_spec.transport import law_distance
 
 CASES = json.loads((Path(__file__).parents[1] / "golden" / "csr.json").read_text())["cases"]
@@ -61,7 +61,7 @@ def test_aggregation(given, expected, atol):
     found = {
         "d": d,
         "v_star": optimal_values(mdp),
-        "v_star_aggregated": optimal_values(reference.abstract_mdp(mdp, labels, given["xi"])),
+        "v_star_aggregated": optimal_values(abstract_mdp(mdp, labels, given["xi"])),
         "max_gap": np.max(by_diameter.lhs),
         "bound_cell_diameter": by_diameter.rhs,
         "bound_cell_average": by_spread.rhs,

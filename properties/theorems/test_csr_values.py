@@ -17,8 +17,7 @@ from worldlemma import bisimulation
 from worldlemma_spec import for_all
 from worldlemma_spec.csr import models, values
 from worldlemma_spec.csr.instances import C_R, absorbing
-from worldlemma_spec.csr.reference import abstract_mdp
-from worldlemma_spec.mdp import FiniteMDP, optimal_values
+from worldlemma_spec.mdp import FiniteMDP, abstract_mdp, optimal_values
 from worldlemma_spec.strategies import (
     duplicated_mdps,
     finite_mdps,

@@ -11,7 +11,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from worldlemma_spec.mdp import FiniteMDP, Labels, optimal_policy, optimal_values, policy_values
+from worldlemma_spec.mdp import (
+    FiniteMDP,
+    Labels,
+    abstract_mdp,
+    optimal_policy,
+    optimal_values,
+    policy_values,
+)
 from worldlemma_spec.outcome import Array
 from worldlemma_spec.transport import euclidean_distances, optimal_couplings
 
@@ -40,11 +47,7 @@ class Abstraction:
     ) -> Abstraction:
         """The model is the conditional mean given the cell, when states have these weights."""
         labels, points = np.asarray(labels, np.intp), np.asarray(points, np.float64)
-        member = np.eye(len(points))[labels]
-        share = member.T * np.asarray(weights)
-        share /= share.sum(axis=1, keepdims=True)
-        moves = np.einsum("cs,sat,td->cad", share, mdp.transitions, member)
-        return cls(mdp, labels, points, FiniteMDP(moves, share @ mdp.rewards, mdp.gamma))
+        return cls(mdp, labels, points, abstract_mdp(mdp, labels, weights))
 
     @property
     def gamma(self) -> float:

@@ -17,7 +17,9 @@ from worldlemma_spec.outcome import Array
 __all__ = [
     "FiniteMDP",
     "Labels",
+    "abstract_mdp",
     "action_values",
+    "cell_laws",
     "deterministic_mdp",
     "optimal_policy",
     "optimal_values",
@@ -163,6 +165,19 @@ def optimal_policy(mdp: FiniteMDP) -> Array:
 def optimal_values(mdp: FiniteMDP) -> Array:
     """V*(s) = max_a [R(s, a) + γ Σ_t P(t | s, a) V*(t)], shape (S,), exact to rounding."""
     return policy_values(mdp, optimal_policy(mdp))
+
+
+def cell_laws(labels: Labels, weights: ArrayLike) -> Array:
+    """The weights ξ (S,), normalised within each cell: shape (cells, S)."""
+    inside = np.eye(labels.max() + 1)[labels].T * np.asarray(weights, np.float64)
+    return np.asarray(inside / inside.sum(axis=1, keepdims=True))
+
+
+def abstract_mdp(mdp: FiniteMDP, labels: Labels, weights: ArrayLike) -> FiniteMDP:
+    """The MDP on cells, with ξ-averaged rewards and transitions (CSR-ADM, Eq. 45, 46)."""
+    average, cell_of = cell_laws(labels, weights), np.eye(labels.max() + 1)[labels]
+    transitions = np.einsum("cs,sat,tk->cak", average, mdp.transitions, cell_of)
+    return FiniteMDP(transitions, average @ mdp.rewards, mdp.gamma)
 
 
 def require_laws(name: str, probs: Array) -> None:

@@ -74,6 +74,10 @@ class Subject:
         except (Exception, SystemExit) as error:
             raise Breach(f"raised {type(error).__name__}: {error}") from error
         for key, original in originals.items():
-            if isinstance(original, np.ndarray) and not np.array_equal(original, given[key]):
+            if isinstance(original, np.ndarray) and not _same(original, given[key]):
                 raise Breach(f"changed its argument {key} in place")
         return Answer(value)
+
+
+def _same(first: Array, second: Array) -> bool:
+    return np.array_equal(first, second, equal_nan=first.dtype.kind in "fc")

@@ -17,13 +17,12 @@ from worldlemma_spec.csr.instances import C_R, C_T, absorbing, drop, fork, twins
 from worldlemma_spec.csr.reference import (
     EXACT,
     ModelErrors,
-    abstract_mdp,
     aggregation_gap,
     cell_diameter,
     model_errors,
     reference_metric,
 )
-from worldlemma_spec.mdp import FiniteMDP, Labels, optimal_values, policy_values
+from worldlemma_spec.mdp import FiniteMDP, Labels, abstract_mdp, optimal_values, policy_values
 from worldlemma_spec.outcome import Array, Outcome
 from worldlemma_spec.statement import Status, claim
 

@@ -13,7 +13,6 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from worldlemma_spec.mdp import FiniteMDP, Labels, optimal_values
 from worldlemma_spec.outcome import Array
@@ -22,11 +21,9 @@ from worldlemma_spec.transport import euclidean_distances, optimal_couplings
 __all__ = [
     "EXACT",
     "ModelErrors",
-    "abstract_mdp",
     "aggregation_gap",
     "bisimilar",
     "cell_diameter",
-    "cell_laws",
     "law_gaps",
     "model_errors",
     "reference_metric",
@@ -92,22 +89,9 @@ def bisimilar(mdp: FiniteMDP) -> Array:
         same = refined.astype(np.float64)
 
 
-def cell_laws(labels: Labels, weights: ArrayLike) -> Array:
-    """The weights ξ (S,), normalised within each cell: shape (cells, S)."""
-    inside = np.eye(labels.max() + 1)[labels].T * np.asarray(weights, np.float64)
-    return np.asarray(inside / inside.sum(axis=1, keepdims=True))
-
-
 def cell_diameter(d: Array, labels: Labels) -> float:
     """The largest distance between two states of one cell: the paper's 2ε."""
     return float(d[labels[:, None] == labels].max())
-
-
-def abstract_mdp(mdp: FiniteMDP, labels: Labels, weights: ArrayLike) -> FiniteMDP:
-    """The MDP on cells, with ξ-averaged rewards and transitions (Eq. 45, 46)."""
-    average, cell_of = cell_laws(labels, weights), np.eye(labels.max() + 1)[labels]
-    transitions = np.einsum("cs,sat,tk->cak", average, mdp.transitions, cell_of)
-    return FiniteMDP(transitions, average @ mdp.rewards, mdp.gamma)
 
 
 def aggregation_gap(mdp: FiniteMDP, abstract: FiniteMDP, labels: Labels) -> Array:

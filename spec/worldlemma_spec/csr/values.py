@@ -16,17 +16,17 @@ from numpy.typing import ArrayLike
 from worldlemma_spec.csr.instances import C_R, C_T, absorbing, drop, fork, twins
 from worldlemma_spec.csr.reference import (
     EXACT,
-    abstract_mdp,
     aggregation_gap,
     cell_diameter,
-    cell_laws,
     reference_metric,
     reference_operator,
 )
 from worldlemma_spec.mdp import (
     FiniteMDP,
     Labels,
+    abstract_mdp,
     action_values,
+    cell_laws,
     optimal_values,
     policy_chain,
     policy_values,
