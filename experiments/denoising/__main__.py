@@ -11,7 +11,8 @@ from typing import Annotated, Literal
 import typer
 
 from experiments.denoising.pages import RESULTS, filled_pages
-from worldlemma._storage import write_file, write_json
+from worldlemma._errors import InputError
+from worldlemma._storage import read_json, write_file, write_json
 from worldlemma.cli._terminal import SkipProperties, new_app, run_app
 
 Case = Callable[[int], dict[str, float]]
@@ -56,6 +57,14 @@ def run(
     """Measure one study, on the CPU."""
     from worldlemma.gate import require_properties
 
+    result = out / f"{study}.json"
+    if result.exists():
+        stored = len({row["seed"] for row in read_json(result, newest_format=1)["rows"]})
+        if stored > seeds:
+            raise InputError(
+                f"{result} holds {stored} seeds, and this run would replace them with {seeds}. "
+                f"Pass --seeds {stored}, or another --out."
+            )
     gate = require_properties("cpu", override=skip_properties)
     rows = []
     for name, case in _cases(study).items():
@@ -65,7 +74,7 @@ def run(
             rounded = {key: float(f"{value:.4g}") for key, value in figures.items()}
             rows.append({"case": name, "seed": seed, **rounded})
             print(*(f"{key}={value}" for key, value in rows[-1].items()), sep="  ", flush=True)
-    write_json(out / f"{study}.json", {"format": 1, "study": study, "gate": gate, "rows": rows})
+    write_json(result, {"format": 1, "study": study, "gate": gate, "rows": rows})
 
 
 @app.command()

@@ -57,17 +57,24 @@ def rollouts(task: str, episodes: int, noise: Any, seed: int, **options: Any) ->
 
 
 def _errors(
-    task: str, episodes: int, noise: Any, seed: int, updates: int | None, options: dict[str, Any]
+    system: LinearSystem | None,
+    episodes: int,
+    noise: Any,
+    seed: int,
+    updates: int | None,
+    options: dict[str, Any],
 ) -> dict[str, float]:
-    system = {"system": options.pop("system"), "reward_noise": 0.1} if "system" in options else {}
-    observations, actions, rewards, _ = rollouts(task, episodes, noise, 2 * seed, **system)
+    """Mean squared errors on a linear system, or without one on the pendulum."""
+    task = "LinearGaussian" if system else "Pendulum-P"
+    setting = {"system": system, "reward_noise": 0.1} if system else {}
+    observations, actions, rewards, _ = rollouts(task, episodes, noise, 2 * seed, **setting)
     sizes = observations.shape[-1], actions.shape[-1]
     model = CausalStateFilter(*sizes, noise_std=noise, seed=seed, **options)
     model.fit(observations, actions, rewards, updates=updates)
-    noisy, actions, _, clean = rollouts(task, 60, noise, 2 * seed + 1, **system)
+    noisy, actions, _, clean = rollouts(task, 60, noise, 2 * seed + 1, **setting)
     estimates = {"raw": noisy, "error": model.denoise(noisy, actions)}
     if system:
-        estimates["kalman"] = system["system"].kalman_filter(noisy, actions, noise_std=noise)
+        estimates["kalman"] = system.kalman_filter(noisy, actions, noise_std=noise)
     return {name: float(np.mean((values - clean) ** 2)) for name, values in estimates.items()}
 
 
@@ -76,9 +83,7 @@ def measure_linear(
 ) -> dict[str, float]:
     """Mean squared errors on fresh episodes, and the filter's over the Kalman filter's."""
     build, noise = SYSTEMS[name]
-    errors = _errors(
-        "LinearGaussian", episodes, noise, seed, updates, {"system": build(), **options}
-    )
+    errors = _errors(build(), episodes, noise, seed, updates, options)
     return {**errors, "ratio": errors["error"] / errors["kalman"]}
 
 
@@ -95,5 +100,5 @@ def measure_pendulum(
     seed: int, *, episodes: int = 100, updates: int | None = None, **options: Any
 ) -> dict[str, float]:
     """Mean squared errors on fresh episodes at noise 0.5, and the sensor's over the filter's."""
-    errors = _errors("Pendulum-P", episodes, 0.5, seed, updates, options)
+    errors = _errors(None, episodes, 0.5, seed, updates, options)
     return {**errors, "gain": errors["raw"] / errors["error"]}

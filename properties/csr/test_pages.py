@@ -1,8 +1,24 @@
 """The manual's measured tables are those of the committed results."""
 
-from experiments.denoising.pages import filled_pages
+import shutil
+
+import pytest
+
+from experiments.denoising import __main__ as study
+from experiments.denoising.pages import RESULTS, filled_pages
+from worldlemma import InputError
 
 
 def test_the_tables_are_current():
     for page, text in filled_pages().items():
         assert page.read_text("utf-8") == text, "Run: python -m experiments.denoising publish"
+
+
+def test_a_run_with_fewer_seeds_does_not_replace_a_result(tmp_path, monkeypatch):
+    monkeypatch.setattr(study, "_cases", lambda name: {"case": lambda seed: {"error": 1.0}})
+    shutil.copy(RESULTS / "finite.json", tmp_path)
+    with pytest.raises(InputError, match="--seeds 4"):
+        study.run("finite", seeds=1, out=tmp_path)
+    assert (tmp_path / "finite.json").read_bytes() == (RESULTS / "finite.json").read_bytes()
+    study.run("finite", seeds=4, out=tmp_path)
+    assert (tmp_path / "finite.json").read_text().count('"error"') == 4
