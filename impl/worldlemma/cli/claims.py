@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import io
 import json
@@ -32,8 +33,11 @@ def claims(
     """List the claims of both papers with their status, or show one in full."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # the formulas fit in no narrower encoding
+    # Reading the spec makes many objects and little garbage. Searching them, as they are made and
+    # again at exit, would take a third of the command's time.
     collecting = gc.isenabled()
-    gc.disable()  # loading the spec leaves no garbage, and looking for it takes a fifth of the time
+    gc.disable()
+    atexit.register(gc.freeze)
     try:
         _show(name, status, as_json=as_json, markdown=markdown)
     finally:
