@@ -339,3 +339,20 @@ def test_the_demo_is_a_small_trained_agent():
     assert len(run.checkpoints) >= 12
     assert sum(file.stat().st_size for file in RUN.rglob("*") if file.is_file()) <= 6e6
     assert run.returns.values[-100:].mean() > run.returns.values[:50].mean() + 1
+
+
+def test_table_options_without_a_table_are_not_ignored_in_silence(audit):
+    ran = audit("--step-column", "Step")
+    assert ran.status == 0
+    assert "ignored without --returns" in ran.err
+
+
+def test_damaged_saved_frames_are_drawn_again_with_a_warning(audit, folder, caplog):
+    assert audit().status == 0
+    saved = folder / "out/frames.npz"
+    with np.load(saved) as stored:
+        arrays = dict(stored)
+    np.savez(saved, **{name: array for name, array in arrays.items() if name != "frames"})
+    assert audit().status == 0
+    assert "saved frames are damaged" in caplog.text
+    assert np.array_equal(np.load(saved)["frames"], arrays["frames"])

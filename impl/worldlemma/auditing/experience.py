@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -40,8 +41,13 @@ def choose_frames(run: Run, options: Options, saved: Path | None, identity: Iden
         return _draw(run, options)
     audit, earlier = _audit_of(saved), None
     if not options.overwrite and audit in identity.names:
-        with suppress(InputError):
+        try:
             earlier = read_saved_frames(saved)
+        except InputError as error:
+            logging.getLogger("worldlemma").warning(
+                "The saved frames are damaged, so new ones are drawn and figures may differ. %s",
+                error,
+            )
     if earlier is not None:
         if audit != identity.inputs:  # the run has moved
             earlier.save(saved, identity.inputs)

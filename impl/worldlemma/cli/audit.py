@@ -112,6 +112,8 @@ def audit(
             returns, step_column=step_column, return_column=return_column, decimal=decimal
         )
         opened = [dataclasses.replace(opened[0], returns=logged)]
+    elif step_column or return_column or decimal:
+        typer.echo("worldlemma: the table options are ignored without --returns.", err=True)
     with progress_bar() as progress:
         documents = audit_runs(opened, out, options, progress)
     print(terminal_summary(documents))
