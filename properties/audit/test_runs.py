@@ -148,12 +148,20 @@ def test_stored_figures_give_the_same_table_byte_for_byte(make_run, tmp_path):
     assert (tmp_path / "out/metrics.csv").read_bytes() == first
 
 
-def test_a_replay_of_centred_frames_is_refused(make_run):
+def test_a_replay_of_centred_frames_is_refused_only_for_the_models_that_we_load(make_run):
     centred = images(4).permute(0, 2, 3, 1).numpy()[:, None] - 0.5
     clips = Clips(centred, np.zeros((4, 1, 0)), np.zeros((4, 1)), np.ones((4, 1), bool))
-    run = dataclasses.replace(make_run(), replay=SimpleNamespace(sample=lambda *_: clips))
+    replay = SimpleNamespace(sample=lambda *_: clips)
+    (row,) = wl.audit_run(dataclasses.replace(make_run(), replay=replay))["checkpoints"]
+    assert row["sigma_max"] == pytest.approx(1)
+    ours = make_run(model=lambda _: SimpleNamespace(encode=torch.tanh, stored_dtype="float32"))
     with pytest.raises(wl.InputError, match=r"range from -0\.\d+ to .* without centring"):
-        wl.audit_run(run)
+        wl.audit_run(dataclasses.replace(ours, replay=replay))
+
+
+def test_a_models_architecture_may_be_an_array(make_run, tmp_path):
+    run = make_run(model=lambda _: SimpleNamespace(encode=torch.tanh, architecture=np.arange(2)))
+    assert len(wl.audit_run(run, tmp_path / "out")["checkpoints"]) == 1
 
 
 def test_auditing_again_loads_at_most_one_model_and_sees_a_change_of_design(make_run, tmp_path):

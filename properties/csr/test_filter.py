@@ -212,6 +212,12 @@ def test_a_reading_that_overflows_is_refused_and_never_becomes_nan(options):
             attempt()
 
 
+def test_episodes_may_be_keyed_by_their_index_and_a_count_may_be_a_tensor():
+    model, keyed = trained(), (dict(enumerate(part)) for part in (OBSERVATIONS, ACTIONS))
+    np.testing.assert_array_equal(model.encode(*keyed), model.encode(OBSERVATIONS, ACTIONS))
+    assert model.initial_state(torch.ones(3, dtype=torch.bool).sum()).shape == (3, model.state_dim)
+
+
 WITH_NAN = np.where(np.arange(20)[:, None] == 4, np.nan, OBSERVATIONS)
 
 

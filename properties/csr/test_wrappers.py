@@ -117,6 +117,10 @@ def test_a_bad_request_for_episodes_is_explained(env, seed, message):
         collect_episodes(env, 5, seed=seed)
 
 
+def test_episodes_can_be_collected_without_a_seed():
+    assert sum(map(len, collect_episodes(Walk(), 5, seed=None)[2])) == 5
+
+
 def run(env, steps):
     env.reset(seed=0)
     env.action_space.seed(0)

@@ -204,6 +204,20 @@ def test_a_label_that_names_data_is_not_taken_for_a_summary(saved):
     assert (table.lines, table.notes) == ((2, 3, 4), ())
 
 
+@pytest.mark.parametrize(
+    ("last", "lines"),
+    [("Max,1.8\n", (2, 3, 4)), ("Total,3.6\nMean,1.8\n", (2, 3)), ('Cy,"1.8\n\n', (2, 3, 4))],
+)
+def test_a_last_row_among_named_ones_is_data_unless_it_is_a_total(saved, last, lines):
+    table = read_table(saved("name,height\nAnna,1.7\nBo,1.9\n" + last))
+    assert table.lines == lines
+    assert table.numbers(1).tolist() == [1.7, 1.9, 1.8][: len(lines)]
+
+
+def test_one_column_may_have_as_many_cells_as_any_table():
+    assert files.MOST_LINES > files.MOST_CELLS
+
+
 def test_returns_of_several_series_are_not_pooled(saved):
     with pytest.raises(InputError, match="mixes several series"):
         read_returns(saved("tag,step,value\nloss,1,9\nscore,1,2\n"))

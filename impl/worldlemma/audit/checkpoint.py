@@ -40,10 +40,11 @@ class Bench:
     def __init__(self, frames: FrameSet, method: Method, device: torch.device) -> None:
         self.frames, self.method, self.device = frames, method, device
         self._inputs = Inputs(as_tensor(frames.observations))
-        self._inputs.require_pixels()
 
     def measure(self, model: object, progress: Progress = silent) -> dict[str, Any]:
         """The model's row of audit.json, with its `units`, `layers`, `notes` and `lee_picture`."""
+        if hasattr(model, "stored_dtype"):  # from `open_run`; any other may expect another scale
+            self._inputs.require_pixels()
         method, pair = self.method, torch.arange(2)
         with borrowed(model, self.device, torch.float32):
             errors, encoder = self._prepare(model)

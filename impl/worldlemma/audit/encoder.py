@@ -89,7 +89,7 @@ def audit_encoder(
             flattened to (B, E).
         inputs: Floats, scaled as the encoder expects: images (B, C, H, W) or vectors (B, D).
             If they come from episodes, keep them in time order. A world model from `open_run`
-            expects images in [0, 1], and any other scale is refused.
+            expects images in [0, 1], and refuses those in 0-255 or [-0.5, 0.5].
         protocol: "paper" probes and transforms every input. "fast" samples inputs until κ and
             LEE are known to 1.5%, within a budget. TC uses every input in both.
         seed: Seeds the probes and the sampling.

@@ -65,5 +65,6 @@ def _architecture(run: Run) -> str:
     """
     for checkpoint in reversed(run.checkpoints):
         with suppress(InputError):
-            return repr(getattr(checkpoint.load(), "architecture", None) or run.notes)
+            architecture = getattr(checkpoint.load(), "architecture", None)
+            return repr(run.notes if architecture is None else architecture)
     return ""

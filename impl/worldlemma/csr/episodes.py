@@ -120,8 +120,9 @@ def as_replay(episodes: Iterable[Any]) -> list[Episode]:
 
 def _count(episodes: Any, name: str) -> int:
     try:
-        if len(episodes) and not isinstance(episodes, Mapping):
-            return len(episodes)
+        count = len(episodes)
+        if count and (not isinstance(episodes, Mapping) or set(episodes) == set(range(count))):
+            return count
     except TypeError:
         pass
     raise InputError(f"{name} holds no episodes. Pass an array or a list with one entry to each.")

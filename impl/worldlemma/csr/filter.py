@@ -194,6 +194,8 @@ class CausalStateFilter:
 
     def initial_state(self, count: int = 1) -> Tensor:
         """The state (count, state_dim) before an episode: zeros. Zero a row to restart it."""
+        if isinstance(count, Tensor | np.ndarray) and not count.ndim:  # such as a mask's sum
+            count = count.item()
         count = checks.whole_number(count, "count", 0)
         return torch.zeros(count, self.state_dim, dtype=torch.float32, device=self.device)
 

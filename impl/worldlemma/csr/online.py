@@ -159,12 +159,12 @@ class Tracker:
                 self._put([row], replayed.state[None])
 
 
-def collect_episodes(env: Any, steps: int, *, seed: int = 0) -> tuple[list[Array], ...]:
+def collect_episodes(env: Any, steps: int, *, seed: int | None = 0) -> tuple[list[Array], ...]:
     """Observations, actions and rewards of `steps` random steps, ready for `fit(*...)`."""
     if isinstance(env, VectorEnv):
         raise InputError("This is a vector environment. Collect from a single environment.")
     sizes_of(env)
-    seed = checks.whole_number(seed, "seed", 0)
+    seed = None if seed is None else checks.whole_number(seed, "seed", 0)
     env.action_space.seed(seed)
     recordings = [Recording(env.reset(seed=seed)[0])]
     for remaining in reversed(range(checks.whole_number(steps, "steps", 1))):

@@ -21,7 +21,8 @@ from worldlemma.tables.layout import ROWS_SEARCHED, Row, find_layout
 LARGEST_FILE = 256 * 2**20
 """Bytes, for a workbook once decompressed."""
 MOST_CELLS = 50_000_000
-MOST_LINES = 10_000_000
+MOST_LINES = MOST_CELLS + ROWS_SEARCHED
+"""A table of one column, under its titles."""
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _BYTE_ORDER_MARKS = (
@@ -106,6 +107,9 @@ def _delimited(path: Path, text: str, decimal: str | None) -> Grid:
     line = rows.pop().line
     if ends_mid_line and line == len(lines):
         return Grid(rows, separator, notes=(cut_short(path, line),))
+    if not any(map(str.strip, lines[line:])):  # the quote has swallowed no other row
+        closed = _split([lines[line - 1].rstrip() + '"\n'], separator)
+        return Grid([*rows, *(Row(line, row.cells) for row in closed)], separator)
     raise InputError(f"{path}, line {line}: a quote is never closed. Close it or remove it.")
 
 

@@ -24,9 +24,19 @@ from worldlemma.tables.writing import csv_text, unguarded
 _Value = TypeVar("_Value")
 _NAMES_LISTED = 20
 _CELLS_SAMPLED = 200
+_TOTALS = {"total", "totals", "grandtotal"}
 _SUMMARIES = {
-    *("total", "totals", "grandtotal", "sum", "count"),
-    *("mean", "average", "avg", "median", "min", "max", "std", "stdev"),
+    *_TOTALS,
+    "sum",
+    "count",
+    "mean",
+    "average",
+    "avg",
+    "median",
+    "min",
+    "max",
+    "std",
+    "stdev",
 }
 
 
@@ -272,17 +282,29 @@ def _without_summaries(
 ) -> tuple[list[Row], tuple[str, ...]]:
     """The rows above any last ones that begin with a word such as Total, and a note on each.
 
-    A word that labels another row too is the name of some data.
+    A word that labels another row too is the name of some data. So is a word such as Max where
+    each row has a name of its own, unless a total stands with it.
     """
     notes: tuple[str, ...] = ()
+    words: dict[str, int] = {}  # the column of each
     for last in reversed(range(len(rows))):
         column, label = next((i, cell) for i, cell in enumerate(rows[last].cells) if cell)
         above = (row.cells[column : column + 1] for row in islice(rows, last))
         if _simple(label) not in _SUMMARIES or [label] in above:
-            return rows[: last + 1], notes
+            data = rows[: last + 1]
+            if _TOTALS.isdisjoint(words) and any(_names_each(data, i) for i in words.values()):
+                break
+            return data, notes
+        words[_simple(label)] = column
         place = f"{counts.capitalize()} {rows[last].line} of {path.name} ({label!r})"
         notes = (f"{place} sums up the rows above it, and was left out.", *notes)
     return rows, ()
+
+
+def _names_each(rows: list[Row], column: int) -> bool:
+    """Whether a column holds a different word in every row."""
+    cells = {cell for row in rows for cell in row.cells[column : column + 1]}
+    return len(cells) == len(rows) and all(cell[:1].isalpha() for cell in cells)
 
 
 def _mark_shown(cells: Iterable[str]) -> str | None:
