@@ -19,8 +19,8 @@ PRESET_JOBS = {
     "study-hopper": 5 * 3,
     "study-short": 5,
     "study-denoising": 6 * 3 + 5,
-    "tuning-pendulum": 2 * 5 * 4,
-    "tuning-hopper": 5 * 3,
+    "tuning-pendulum": 2 * 4 * 4 + 3,
+    "tuning-hopper": 5 * 3 + 3,
 }
 
 
