@@ -159,6 +159,12 @@ def test_integer_observations_are_one_hot_and_not_squashed(tmp_path):
     assert np.allclose(load(tmp_path).embed(vectors), continuous, atol=1e-5)
 
 
+def test_an_observation_named_module_is_no_wrapper(tmp_path):
+    torch.save({"module.decoder.mean_layer.module.bias": torch.zeros(2)}, tmp_path / "a.pt")
+    file = CheckpointFile(tmp_path / "a.pt")
+    assert list(file.module_state(file.contents)) == ["decoder.mean_layer.module.bias"]
+
+
 @pytest.mark.parametrize("prefix", ["_wm.", "_orig_mod._wm._orig_mod.", "module._wm."])
 def test_compiled_names_are_read_at_any_depth(tmp_path, prefix):
     reference = writers.write_torch(tmp_path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _WRAPPERS = (
     *("_orig_mod", "_forward_module", "module"),
     *("_fsdp_wrapped_module", "_checkpoint_wrapped_module"),
 )
+_OBSERVATION_NAMED_MODULE = ("mean_layer", "module")  # dreamerv3-torch names heads by their keys
 _CHECKED_AT_ONCE = 2**26  # a longer pickle holds a replay buffer, and listing should stay quick
 
 
@@ -72,7 +74,11 @@ class CheckpointFile:
         """A torch `state_dict`, without what compiling or wrapping a module adds to its names."""
         state: dict[str, StoredArray] = {}
         for name, array in self.arrays(section if isinstance(section, dict) else {}).items():
-            plain = ".".join(part for part in name.split(".") if part not in _WRAPPERS)
+            plain = ".".join(
+                part
+                for parent, part in pairwise(["", *name.split(".")])
+                if part not in _WRAPPERS or (parent, part) == _OBSERVATION_NAMED_MODULE
+            )
             if plain in state:
                 raise InputError(
                     f"{self.path} holds {plain} twice, wrapped and not. Save it with one of them."
