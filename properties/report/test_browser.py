@@ -17,7 +17,7 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
-MARKUP = '</title><b id="injected">$x^$ & {{ 7 * 7 }}</b>' + "_long" * 20
+MARKUP = '</title><b id="injected">$x^$ & {{ 7 * 7 }}</b>' + "_long" * 40
 
 SPILLING = """() => [...document.querySelectorAll("main *")]
     .filter(e => !e.closest(".scroll *") && !e.closest("svg *") && e.checkVisibility())
