@@ -63,6 +63,15 @@ def test_labels_say_which_track_and_what_differs(scripted, toml, tmp_path):
     ]
 
 
+@pytest.mark.usefixtures("no_report")
+def test_a_configuration_has_one_colour_in_every_panel(scripted, toml, tmp_path):
+    stack = f'{GRID}method = "stack"\n'
+    path = toml(f"{stack}frames = [2, 4]\n{stack}frames = 4\nnoise = 0.5")
+    results = run_sweep(load_sweep(path, ["seed=0"]), tmp_path / "out")
+    both, alone = plot_curves(results).axes
+    assert both.lines[0].get_color() != both.lines[1].get_color() == alone.lines[0].get_color()
+
+
 def test_the_report_shows_floors_and_failures_and_keeps_text_as_text(scripted, toml, tmp_path):
     scripted.broken.update(("raw", seed) for seed in range(4))
     path = toml(f'title = "<script>"\n{GRID}method = ["csr-adm", "raw"]')

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,13 +25,14 @@ Results = dict[str, Any]
 
 _SECTIONS = ("gates", "finished", "unfinished", "training", "denoising", "audits")
 _TRACKS = {"corrected": "CSR-ADM (corrected)", "paper": "CSR-ADM (as printed)"}
+_Settings = dict[str, Any]
 
 
 class _Series(NamedTuple):
     """The seeds of one configuration."""
 
     label: str
-    settings: dict[str, Any]
+    settings: _Settings
     planned: int
     runs: list[dict[str, Any]]
 
@@ -74,16 +76,15 @@ def collect_results(sweep: Sweep, out: Path, endings: Mapping[str, str]) -> Resu
 def _training(records: Sequence[Record], floors: Sequence[Record]) -> list[dict[str, Any]]:
     """One panel for each task and noise level."""
 
-    def setting_of(record: Record) -> tuple[str, float, float]:
-        noise, reward_noise = record.settings["noise"], record.settings["reward_noise"]
-        return record.settings["task"], noise, noise if reward_noise is None else reward_noise
+    def setting_of(settings: _Settings) -> tuple[str, float, float]:
+        noise, reward_noise = settings["noise"], settings["reward_noise"]
+        return settings["task"], noise, noise if reward_noise is None else reward_noise
 
     blind = {record.settings["task"]: record.result for record in floors}
     panels = []
-    for panel in _grouped(records, setting_of):
-        task, noise, reward_noise = setting_of(panel[0])
+    for series in _panels(records, setting_of, lambda s: config_from_json(TrainConfig, s).title):
+        task, noise, reward_noise = setting_of(series[0].settings)
         returns = blind[floors_task(task)]
-        series = _series(panel, lambda settings: config_from_json(TrainConfig, settings).title)
         panels.append(
             {
                 "task": task,
@@ -114,8 +115,8 @@ def _learning(series: _Series) -> dict[str, Any]:
 
 def _denoising(records: Sequence[Record]) -> list[dict[str, Any]]:
     rows = []
-    for panel in _grouped(records, lambda r: (r.settings["task"], r.settings["noise"])):
-        for series in _series(panel, lambda settings: _TRACKS[settings["variant"]]):
+    for panel in _panels(records, itemgetter("task", "noise"), lambda s: _TRACKS[s["variant"]]):
+        for series in panel:
             names = ("raw", "shrinkage", "filter") if series.runs else ()
             errors = {name: estimate([run[name] for run in series.runs]) for name in names}
             rows.append(series._asdict() | {"errors": errors or None})
@@ -126,46 +127,59 @@ def _audits(records: Mapping[str, Record]) -> list[dict[str, Any]]:
     if not records:
         return []
     root = os.path.commonpath([Path(record.settings["run"]).parent for record in records.values()])
-    titles = [os.path.relpath(record.settings["run"], root) for record in records.values()]
-    labels = _labels(titles, [record.settings for record in records.values()])
+    settings = [record.settings for record in records.values()]
+    label_of = _labeller([settings], lambda each: os.path.relpath(each["run"], root))
     return [
-        {"name": name, "label": label, **(record.result or {})}
-        for label, (name, record) in zip(labels, records.items(), strict=True)
+        {"name": name, "label": label_of(record.settings), **(record.result or {})}
+        for name, record in records.items()
     ]
 
 
-def _series(records: Sequence[Record], title_of: Callable[[dict[str, Any]], str]) -> list[_Series]:
-    def shared(record: Record) -> dict[str, Any]:
+def _panels(
+    records: Sequence[Record],
+    panel_of: Callable[[_Settings], Hashable],
+    title_of: Callable[[_Settings], str],
+) -> list[list[_Series]]:
+    """The records grouped into panels, and within each into the seeds of one configuration."""
+
+    def shared(record: Record) -> _Settings:
         return {key: value for key, value in record.settings.items() if key != "seed"}
 
-    groups = _grouped(records, lambda record: repr(shared(record)))
-    settings = [shared(group[0]) for group in groups]
-    labels = _labels([title_of(each) for each in settings], settings)
-    return [
-        _Series(
-            label,
-            each,
-            planned=len(group),
-            runs=[{"seed": r.settings["seed"], **r.result} for r in group if r.result],
-        )
-        for label, each, group in zip(labels, settings, groups, strict=True)
+    def series(seeds: list[Record]) -> _Series:
+        runs = [{"seed": r.settings["seed"], **r.result} for r in seeds if r.result]
+        return _Series(label_of(shared(seeds[0])), shared(seeds[0]), len(seeds), runs)
+
+    panels = [
+        _grouped(panel, lambda record: repr(shared(record)))
+        for panel in _grouped(records, lambda record: panel_of(record.settings))
     ]
+    label_of = _labeller([[shared(seeds[0]) for seeds in panel] for panel in panels], title_of)
+    return [[series(seeds) for seeds in panel] for panel in panels]
 
 
-def _labels(titles: Sequence[str], settings: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Each title, with the settings that set it apart from others of the same title."""
-    flat = [flatten_config(each) for each in settings]
-    labels = []
-    for title, own in zip(titles, flat, strict=True):
-        rivals = [other for name, other in zip(titles, flat, strict=True) if name == title]
-        apart = [key for key, value in own.items() if any(r[key] != value for r in rivals)]
+def _labeller(
+    panels: Sequence[Sequence[_Settings]], title_of: Callable[[_Settings], str]
+) -> Callable[[_Settings], str]:
+    """Labels as a title, with the settings that tell others of that title apart in any panel.
+
+    A configuration so has one label, and one colour, whatever stands beside it in a panel.
+    """
+    varied: set[tuple[str, str]] = set()
+    for panel in panels:
+        for rivals in _grouped(panel, title_of):
+            title, (first, *others) = title_of(rivals[0]), map(flatten_config, rivals)
+            varied.update((title, key) for key in first for o in others if o[key] != first[key])
+
+    def label_of(settings: _Settings) -> str:
+        title = title_of(settings)
         words = [
-            f"{key}={','.join(map(str, own[key])) if isinstance(own[key], list) else own[key]}"
-            for key in apart
-            if own[key] is not None
+            f"{key}={','.join(map(str, value)) if isinstance(value, list) else value}"
+            for key, value in flatten_config(settings).items()
+            if (title, key) in varied and value is not None
         ]
-        labels.append(", ".join([title, *words]))
-    return labels
+        return ", ".join([title, *words])
+
+    return label_of
 
 
 def _grouped(items: Iterable[Any], key: Callable[[Any], Hashable]) -> list[list[Any]]:
