@@ -49,9 +49,10 @@ def test_reward_noise_is_reduced():
     assert np.mean((denoised - rewards[30:]) ** 2) < shrinkage_alone / 2
 
 
-def test_constant_rewards_collapse_the_codes_but_not_the_memory(pendulum):
+@pytest.mark.parametrize("seed", [0, 3])
+def test_constant_rewards_collapse_the_codes_but_not_the_memory(pendulum, seed):
     observations, actions, rewards, _ = pendulum
-    model = CausalStateFilter(observations.shape[-1], 1, noise_std=0.5)
+    model = CausalStateFilter(observations.shape[-1], 1, noise_std=0.5, seed=seed)
     with pytest.warns(CollapseWarning, match="bisimulation codes"):
         model.fit(observations, actions, 0 * rewards, updates=200)
     assert model.last_health.rank > model.last_health.observation_rank

@@ -160,6 +160,9 @@ def test_collapse_is_judged_by_spread_and_by_rank():
     assert "encoder" in assess(cloud, 1e-3 * cloud, None).reason
     assert "encoder" in assess(cloud, cloud[:, :1] * [1, 2, 3], None).reason
     assert "bisimulation" in assess(cloud, cloud, 0 * cloud).reason
+    assert not assess(cloud, cloud, 0.02 * cloud).collapsed
+    assert "bisimulation" in assess(cloud, cloud, 0.02 * cloud, constant_rewards=True).reason
+    assert not assess(cloud, cloud, cloud, constant_rewards=True).collapsed
     assert not assess(cloud[:, :1], cloud[:, :1] * [1, 2, 3], None).collapsed
 
 

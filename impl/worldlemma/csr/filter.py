@@ -335,18 +335,21 @@ class CausalStateFilter:
         return self._quick[1]
 
     @torch.no_grad()
-    def _health(self, episodes: Sequence[Episode]) -> Health:
+    def _health(self, episodes: Sequence[Episode], *, constant_rewards: bool = False) -> Health:
         latents = np.concatenate([each.latents for each in replay_episodes(self.model, episodes)])
         codes = None
         if isinstance(self.model, CorrectedModel) and self.model.metric is not None:
             codes = self.model.metric.embed(torch.from_numpy(latents).to(self.device)).cpu().numpy()
-        return assess(np.concatenate([each.observations for each in episodes]), latents, codes)
+        observations = np.concatenate([each.observations for each in episodes])
+        return assess(observations, latents, codes, constant_rewards=constant_rewards)
 
     def _watch(self, episodes: Sequence[Episode]) -> None:
         """Measure health on a sample, and warn when a collapse begins."""
         if self.revision < _UPDATES_BEFORE_JUDGING:
             return
-        before, self.last_health = self.last_health, self._health(self._learner.sample(episodes))
+        constant = len(np.unique(np.concatenate([each.rewards for each in episodes]))) == 1
+        health = self._health(self._learner.sample(episodes), constant_rewards=constant)
+        before, self.last_health = self.last_health, health
         if self.last_health.reason and not (before and before.collapsed):
             warnings.warn(self.last_health.reason, CollapseWarning, stacklevel=3)
 

@@ -10,6 +10,9 @@ from worldlemma.csr.checks import Array
 from worldlemma.csr.units import centre_and_scale
 
 _LEAST_SPREAD = 0.01
+# Under constant rewards, training leaves the codes a jitter of up to about 0.04. Early codes under
+# real rewards are as small, so this higher bar holds only where the rewards are seen not to vary.
+_LEAST_UNREWARDED_SPREAD = 0.1
 _ONE_DIRECTION = 1.25
 
 
@@ -52,13 +55,16 @@ def spread_and_rank(points: Array) -> tuple[float, float]:
     return float(np.sqrt(variances.sum())), float(np.exp(-shares @ np.log(shares)))
 
 
-def assess(observations: Array, latents: Array, codes: Array | None) -> Health:
+def assess(
+    observations: Array, latents: Array, codes: Array | None, *, constant_rewards: bool = False
+) -> Health:
     """The health of latents and codes (N, ·), given the observations (N, D) they came from."""
     centre, scale = centre_and_scale(observations)
     _, observation_rank = spread_and_rank((observations - centre) / scale)
     spread, rank = spread_and_rank(latents)
     causal_spread, causal_rank = (None, None) if codes is None else spread_and_rank(codes)
     flattened = rank < _ONE_DIRECTION < min(observation_rank / 1.5, latents.shape[1])
+    least_causal_spread = _LEAST_UNREWARDED_SPREAD if constant_rewards else _LEAST_SPREAD
     reason = None
     if observation_rank and (spread < _LEAST_SPREAD or flattened):
         reason = (
@@ -66,7 +72,7 @@ def assess(observations: Array, latents: Array, codes: Array | None) -> Health:
             f"the raw observations have rank {observation_rank:.2f}. Use variant='corrected' with "
             "observation denoising, and compare with an agent on the raw observations."
         )
-    elif observation_rank and causal_spread is not None and causal_spread < _LEAST_SPREAD:
+    elif observation_rank and causal_spread is not None and causal_spread < least_causal_spread:
         reason = (
             f"The bisimulation codes have collapsed: their spread is {causal_spread:.2g}. The "
             f"memory has spread {spread:.2g} and rank {rank:.2f}, where the raw observations have "
