@@ -16,7 +16,7 @@ BLIND = -STEPS / 3
 
 QUICK = ["steps=700", "warmup=300", "sac.discount=0.5", "sac.initial_temperature=0.02"]
 QUICK += ["sac.learning_rate=3e-3", "sac.hidden=32,32", "sac.batch_size=64", "noise=0.02"]
-QUICK += ["dmbp.first_updates=100", "filter.first_updates=40", "frames=2"]
+QUICK += ["dmbp.first_updates=100", "frames=2"]
 
 
 def final_return(task, method, folder, device):
