@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import worldlemma as wl
-from properties.audit.encoders import gaussian, images, linear, small_cnn
-from worldlemma.audit.dependence import measure_dependence
-from worldlemma.audit.scatter import Scatter
+from properties.product.audit.encoders import gaussian, images, linear, small_cnn
+from worldlemma.audit.measures.dependence import measure_dependence
+from worldlemma.audit.measures.scatter import Scatter
 
 
 def test_float32_on_the_device_agrees_with_float64_on_the_cpu(device):

@@ -7,9 +7,9 @@ import numpy as np
 
 from numerics.processes import cost_of
 from worldlemma import open_run
+from worldlemma._core import run_folder as layout
+from worldlemma._core.tensors import read_checkpoint, write_checkpoint
 from worldlemma.cli.demo import RUN
-from worldlemma.training import folder as layout
-from worldlemma.training.tensors import read_checkpoint, write_checkpoint
 
 
 def test_the_demo_gives_the_whole_calibrated_report(command, tmp_path, device):

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import worldlemma as wl
-from worldlemma.audit.inputs import as_float, as_tensor
+from worldlemma.audit.measures.inputs import as_float, as_tensor
 from worldlemma.envs.crafter import CrafterEnv
 
 FRAMES = 5000

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import worldlemma
-from properties.bisimulation.instances import garnet, pot_operator
+from properties.mathematics.bisimulation.instances import garnet, pot_operator
 from worldlemma import bisimulation as bi
 
 ROOT = Path(__file__).parents[1]
@@ -71,7 +71,7 @@ def test_speed_against_fixed_point_iteration_with_pot(benchmark, baseline):
 def test_a_thousand_states_fit_in_two_gigabytes():
     error_bound, kilobytes = run_python(
         "import re, pathlib;"
-        "from properties.bisimulation.instances import garnet;"
+        "from properties.mathematics.bisimulation.instances import garnet;"
         "from worldlemma.bisimulation import solve_bisimulation;"
         "print(solve_bisimulation(*garnet(1000, 4, 5)).error_bound);"
         r"print(re.search(r'VmHWM:\s*(\d+)', pathlib.Path('/proc/self/status').read_text())[1])"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from properties.bisimulation.instances import ABSORBING, garnet
+from properties.mathematics.bisimulation.instances import ABSORBING, garnet
 from worldlemma import bisimulation as bi
 
 

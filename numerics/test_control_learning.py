@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from properties.agents.toy_tasks import STEPS, task_id
+from properties.product.agents.toy_tasks import STEPS, task_id
 from worldlemma import agents, envs
-from worldlemma.agents.dmbp import DMBP
+from worldlemma.agents.baselines.dmbp import DMBP
 from worldlemma.agents.experience import Trajectory
 from worldlemma.agents.interaction import Interaction
 from worldlemma.agents.online import OnlineLearning

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from properties.csr.systems import episodes, trained, two_modes
+from properties.product.csr.systems import episodes, trained, two_modes
 from worldlemma import CausalStateFilter, Denoiser
 from worldlemma.csr import Episode, sample_windows
-from worldlemma.csr.diffusion import Schedule, reverse_process
-from worldlemma.csr.networks import score_network, seeded_weights
+from worldlemma.csr.diffusion.networks import score_network, seeded_weights
+from worldlemma.csr.diffusion.process import Schedule, reverse_process
 
 pytestmark = pytest.mark.filterwarnings("ignore::worldlemma.csr.CollapseWarning")
 SCHEDULE = Schedule()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from properties.csr.systems import episodes, two_modes
+from properties.product.csr.systems import episodes, two_modes
 from worldlemma import CausalStateFilter, Denoiser
 from worldlemma.csr import Episode, sample_windows
 

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from worldlemma import open_run
+from worldlemma._core.tensors import read_state, write_state
 from worldlemma.dreamer.agent import Agent
 from worldlemma.dreamer.config import PRESETS
 from worldlemma.dreamer.experience import Player, ReplayBuffer, stack_rows
 from worldlemma.dreamer.losses import corrected_tc_penalty, printed_tc_penalty
 from worldlemma.dreamer.training import train
-from worldlemma.training.tensors import read_state, write_state
 
 CATCH = PRESETS["catch"]
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from numerics.processes import cost_of
-from properties.runs import writers
+from properties.product.runs import writers
 from worldlemma import open_run
 
 GB = 10**9

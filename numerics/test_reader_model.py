@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from properties.runs import writers
-from properties.runs.reference import deviations
+from properties.product.runs import writers
+from properties.product.runs.reference import deviations
 from worldlemma import open_run
 
 

@@ -10,9 +10,9 @@ import typer
 from experiments.control.page import COMMITTED, PAGE, blocks, committed, figure_path
 from experiments.publishing import filled
 from worldlemma import sweep
-from worldlemma._storage import write_file, write_json
+from worldlemma._core.plot_style import save_figure
+from worldlemma._core.storage import write_file, write_json
 from worldlemma.cli._terminal import new_app, run_app
-from worldlemma.report.style import save_figure
 
 app = new_app()
 

@@ -1,4 +1,4 @@
-"""The generated blocks of docs/control-study.md."""
+"""The generated blocks of docs/studies/control-study.md."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from worldlemma import sweep
 from worldlemma.sweep.results import Results
 
 COMMITTED = Path(__file__).resolve().parent / "results"
-PAGE = DOCS / "control-study.md"
+PAGE = DOCS / "studies/control-study.md"
 _TUNING = "tuning-"
 
 

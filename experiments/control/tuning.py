@@ -7,11 +7,11 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from experiments.publishing import markdown_table
-from worldlemma._errors import InputError
-from worldlemma.report.wording import number
+from worldlemma._core.errors import InputError
+from worldlemma._core.run_folder import flatten_config
+from worldlemma._core.wording import number
 from worldlemma.sweep.results import Results
 from worldlemma.sweep.tables import gate_sentence
-from worldlemma.training.folder import flatten_config
 
 EVALUATIONS = 3
 """A candidate's score is the mean of its last so many evaluations, which is steadier than one."""

@@ -11,8 +11,8 @@ from typing import Annotated, Literal
 import typer
 
 from experiments.denoising.pages import RESULTS, filled_pages
-from worldlemma._errors import InputError
-from worldlemma._storage import read_json, write_file, write_json
+from worldlemma._core.errors import InputError
+from worldlemma._core.storage import read_json, write_file, write_json
 from worldlemma.cli._terminal import SkipProperties, new_app, run_app
 
 Case = Callable[[int], dict[str, float]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from experiments.publishing import DOCS, filled, markdown_table
-from worldlemma._storage import read_json
+from worldlemma._core.storage import read_json
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -18,8 +18,8 @@ _LAW = {
 }
 _LINEAR = {"raw": "Raw", "kalman": "Kalman", "error": "Filter", "ratio": "Over Kalman"}
 _PAGES = {
-    "denoising.md": {"mixtures": _LAW, "scores": _LAW, "noise": {"error": "Relative error"}},
-    "causal-states.md": {
+    "guide/denoising.md": {"mixtures": _LAW, "scores": _LAW, "noise": {"error": "Relative error"}},
+    "guide/causal-states.md": {
         "linear": _LINEAR,
         "systems": _LINEAR,
         "pendulum": {"raw": "Raw", "error": "Filter", "gain": "Raw over filter"},

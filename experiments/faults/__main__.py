@@ -11,9 +11,9 @@ from experiments.faults import tables
 from experiments.faults.cases import FRAMES, measure_run
 from experiments.faults.scoring import COLUMNS, Row, judge_cases
 from experiments.publishing import filled
-from worldlemma._devices import resolve_device
-from worldlemma._errors import InputError
-from worldlemma._storage import write_file, write_json
+from worldlemma._core.devices import resolve_device
+from worldlemma._core.errors import InputError
+from worldlemma._core.storage import write_file, write_json
 from worldlemma.cli._terminal import Device, SkipProperties, new_app, progress_bar, run_app
 from worldlemma.gate import require_properties
 from worldlemma.runs import open_run

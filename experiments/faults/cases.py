@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from experiments.faults.planting import FAULTS, STRENGTHS, plant
-from worldlemma._errors import InputError
-from worldlemma._progress import Progress
+from worldlemma._core.errors import InputError
+from worldlemma._core.progress import Progress
 from worldlemma.audit.checkpoint import Bench, Method
+from worldlemma.audit.experience import world_region
 from worldlemma.audit.frames import FrameSet
-from worldlemma.auditing.experience import world_region
-from worldlemma.auditing.store import MeasurementStore, code_digest, digest, file_digest
+from worldlemma.audit.store import MeasurementStore, code_digest, digest, file_digest
 from worldlemma.protocols import Checkpoint, Run
 
 FRAMES = 512

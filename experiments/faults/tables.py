@@ -9,9 +9,9 @@ from pathlib import Path
 from experiments.faults.planting import FAULTS, STRENGTHS
 from experiments.faults.scoring import BASELINES, PAPER_READING, Row, alarms, baseline_thresholds
 from experiments.publishing import DOCS, markdown_table
-from worldlemma.audit.catalogue import METRICS, PRINTED_CHANNELS
+from worldlemma.audit.measures.catalogue import METRICS, PRINTED_CHANNELS
 
-PAGE = DOCS / "findings.md"
+PAGE = DOCS / "reference/findings.md"
 COMMITTED = Path(__file__).resolve().parent / "results"
 
 

@@ -18,7 +18,7 @@ import typer
 
 from experiments.pendulum.page import COMMITTED, PAGE, filled_page
 from worldlemma import agents, envs
-from worldlemma._storage import read_json, write_file, write_json
+from worldlemma._core.storage import read_json, write_file, write_json
 from worldlemma.cli._terminal import Device, SkipProperties, new_app, progress_bar, run_app
 from worldlemma.gate import require_properties
 

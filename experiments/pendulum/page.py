@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from experiments.publishing import DOCS, filled, markdown_table
-from worldlemma._storage import read_json
+from worldlemma._core.storage import read_json
 
-PAGE = DOCS / "training.md"
+PAGE = DOCS / "guide/training.md"
 COMMITTED = Path(__file__).with_name("result.json")
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.cli._terminal import Device, SkipProperties, new_app, progress_bar, run_app
 
 app = new_app("The auditing paper's study, on DreamerV3 runs trained here.")

@@ -15,7 +15,7 @@ from experiments.world_models.prediction import (
 )
 from experiments.world_models.results import TRACKS, RunResult
 from worldlemma.audit.calibration import performance_gap
-from worldlemma.audit.catalogue import METRICS
+from worldlemma.audit.measures.catalogue import METRICS
 
 LEVEL = 0.05
 FEWEST_RUNS = 5

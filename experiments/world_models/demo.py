@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from worldlemma import open_run
-from worldlemma._errors import InputError
-from worldlemma._storage import write_file, write_json
+from worldlemma._core import run_folder as layout
+from worldlemma._core.errors import InputError
+from worldlemma._core.storage import write_file, write_json
+from worldlemma._core.tensors import read_checkpoint, write_checkpoint
 from worldlemma.protocols import Replay
-from worldlemma.runs.native import WORLD_MODEL
-from worldlemma.training import folder as layout
-from worldlemma.training.tensors import read_checkpoint, write_checkpoint
+from worldlemma.runs.trainers.native import WORLD_MODEL
 
 _CHECKPOINTS = 12
 _CLIPS, _CLIP_LENGTH = 32, 32

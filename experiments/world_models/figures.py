@@ -12,18 +12,20 @@ from PIL import Image
 
 from experiments.world_models.results import TRACKS, Results
 from experiments.world_models.tables import penalty_label
-from worldlemma.audit.catalogue import METRICS
-from worldlemma.report import style
-from worldlemma.report.style import COLOURS, FONT_SIZE, format_steps
+from worldlemma._core import plot_style
+from worldlemma._core.plot_style import COLOURS, FONT_SIZE, format_steps
+from worldlemma.audit.measures.catalogue import METRICS
 
-_TRACK_COLOURS = dict(zip(TRACKS, (style.PRINTED, style.CORRECTED), strict=True))
+_TRACK_COLOURS = dict(zip(TRACKS, (plot_style.PRINTED, plot_style.CORRECTED), strict=True))
 
 
 def _panels(titles: list[str]) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(3.1 * len(titles), 2.7), layout="constrained")
-    panels = [style.style_axes(axes) for axes in figure.subplots(1, len(titles), squeeze=False)[0]]
+    panels = [
+        plot_style.style_axes(axes) for axes in figure.subplots(1, len(titles), squeeze=False)[0]
+    ]
     for axes, title in zip(panels, titles, strict=True):
-        axes.set_title(title, fontsize=FONT_SIZE + 1, color=style.INK)
+        axes.set_title(title, fontsize=FONT_SIZE + 1, color=plot_style.INK)
     return figure, panels
 
 
@@ -41,11 +43,11 @@ def learning(results: Results) -> Figure:
     """Each run's return at each checkpoint, with the random policy's and the window."""
     figure, panels = _panels([arm.title for arm in results.main_arms])
     for axes, arm in zip(panels, results.main_arms, strict=True):
-        axes.axvspan(*arm.runs[0].window, color=style.GRID, alpha=0.6, lw=0, label="window")
+        axes.axvspan(*arm.runs[0].window, color=plot_style.GRID, alpha=0.6, lw=0, label="window")
         for run in arm.runs:
             alpha = 1 if len(arm.runs) == 1 else 0.55
             axes.plot(run["step"], run["return"], color=COLOURS[0], alpha=alpha, label="one seed")
-        axes.axhline(arm.floor["return"][0], color=style.MUTED, ls="--", label="random policy")
+        axes.axhline(arm.floor["return"][0], color=plot_style.MUTED, ls="--", label="random policy")
         format_steps(axes)
     panels[0].set_ylabel("Return")
     _legend(figure, panels)
@@ -64,7 +66,7 @@ def bound(results: Results) -> Figure:
                 axes.plot(rhs, gap, "o", color=colour, mfc=fill, ms=4, label=f"{track}, {kind}")
             if np.isfinite(found.beta_star):
                 axes.axline((0, 0), slope=found.beta_star, color=colour, lw=1)
-        axes.axhline(1, color=style.MUTED, ls="--", lw=1, label="constant bound")
+        axes.axhline(1, color=plot_style.MUTED, ls="--", lw=1, label="constant bound")
         axes.set_xlabel("RHS")
     panels[0].set_ylabel("Gap")
     _legend(figure, panels)
@@ -99,10 +101,10 @@ def lee(results: Results) -> Figure:
         frames = [np.array(Image.open(file).convert("RGB")) for file in files]
         spaced = [np.pad(frame, ((0, 0), (1, 1), (0, 0)), constant_values=255) for frame in frames]
         above.imshow(np.hstack(spaced), interpolation="none")
-        above.set_title(f"{title}: −5°, as is, +5°", fontsize=FONT_SIZE + 1, color=style.INK)
+        above.set_title(f"{title}: −5°, as is, +5°", fontsize=FONT_SIZE + 1, color=plot_style.INK)
         above.set_axis_off()
         points, moves = np.array(picture["points"]), np.array(picture["displacements"])
-        style.style_axes(below).plot(*points.T, ".", color=style.MUTED, ms=3)
+        plot_style.style_axes(below).plot(*points.T, ".", color=plot_style.MUTED, ms=3)
         below.quiver(*points.T, *moves.T, angles="xy", scale_units="xy", scale=1, color=COLOURS[0])
         below.update_datalim(points + moves)
         below.autoscale_view()

@@ -7,11 +7,11 @@ from pathlib import Path
 from experiments.publishing import DOCS, filled
 from experiments.world_models import figures, tables
 from experiments.world_models.results import Results
-from worldlemma._storage import write_file
-from worldlemma.report.style import save_figure
+from worldlemma._core.plot_style import save_figure
+from worldlemma._core.storage import write_file
 
 COMMITTED = Path(__file__).resolve().parent / "results"
-PAGE = DOCS / "world-models.md"
+PAGE = DOCS / "studies/world-models.md"
 PAGE_FIGURES = "images/world-models"
 
 _TABLES = {
@@ -56,7 +56,7 @@ def write_report(results: Results, out: Path) -> Path:
     """Write report.md, with every table and figure, and give its path."""
     _draw(results, out / "figures")
     parts = [f"## {name}\n\n{text}\n" for name, text in blocks(results, "figures").items()]
-    heading = "# The world-model study\n\ndocs/world-models.md explains each table.\n"
+    heading = "# The world-model study\n\ndocs/studies/world-models.md explains each table.\n"
     write_file(out / "report.md", "\n".join([heading, *parts]))
     return out / "report.md"
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from experiments.world_models.prediction import Array
-from worldlemma._errors import InputError
-from worldlemma._storage import read_json, write_file, write_json
+from worldlemma._core.errors import InputError
+from worldlemma._core.storage import read_json, write_file, write_json
 from worldlemma.audit.calibration import Calibration, CalibrationError, calibrate
-from worldlemma.audit.catalogue import CORRECTED_CHANNELS, METRICS, PRINTED_CHANNELS
+from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, METRICS, PRINTED_CHANNELS
 from worldlemma.tables import read_table, write_table
 
 FORMAT = 1

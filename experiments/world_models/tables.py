@@ -13,7 +13,7 @@ from experiments.world_models.contest import BASELINES, LEVEL, MEASURES, Contest
 from experiments.world_models.prediction import Array, mean_and_margin
 from experiments.world_models.results import TRACKS, ArmResult, Results
 from worldlemma.audit.calibration import Calibration, rank_correlation
-from worldlemma.audit.catalogue import METRICS
+from worldlemma.audit.measures.catalogue import METRICS
 
 _MISSING = "–"
 _CORRELATED = (

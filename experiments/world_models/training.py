@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from worldlemma._progress import Progress
-from worldlemma._storage import read_json, write_json
+from worldlemma._core.progress import Progress
+from worldlemma._core.storage import read_json, write_json
 from worldlemma.dreamer.config import DreamerConfig
 from worldlemma.dreamer.training import train
 

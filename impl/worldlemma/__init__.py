@@ -12,11 +12,11 @@ _HOMES = {
     "CausalStateFilter": "csr",
     "CausalStateWrapper": "csr",
     "Denoiser": "csr",
-    "InputError": "_errors",
-    "Measurements": "audit.encoder",
+    "InputError": "_core.errors",
+    "Measurements": "audit.measures.encoder",
     "VectorCausalStateWrapper": "csr",
-    "audit_encoder": "audit.encoder",
-    "audit_run": "auditing",
+    "audit_encoder": "audit.measures.encoder",
+    "audit_run": "audit.runs",
     "bisimulation_metric": "bisimulation",
     "calibrate": "audit.calibration",
     "open_run": "runs",
@@ -37,10 +37,10 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from worldlemma._errors import InputError
+    from worldlemma._core.errors import InputError
     from worldlemma.audit.calibration import calibrate
-    from worldlemma.audit.encoder import Measurements, audit_encoder
-    from worldlemma.auditing import audit_run
+    from worldlemma.audit.measures.encoder import Measurements, audit_encoder
+    from worldlemma.audit.runs import audit_run
     from worldlemma.bisimulation import bisimulation_metric
     from worldlemma.csr import (
         CausalStateFilter,

@@ -20,8 +20,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from worldlemma._errors import InputError, import_extra
-from worldlemma._storage import explain_write_errors, read_json, write_file, write_json
+from worldlemma._core.errors import InputError, import_extra
+from worldlemma._core.storage import explain_write_errors, read_json, write_file, write_json
 
 if TYPE_CHECKING:
     import torch
@@ -157,7 +157,7 @@ def describe_device(device: str | torch.device | None) -> tuple[str, int | None]
         return "cpu", None
     import torch
 
-    from worldlemma._devices import resolve_device
+    from worldlemma._core.devices import resolve_device
 
     resolved = resolve_device(device)
     if resolved.type == "cpu":

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
+from worldlemma.agents.baselines.dbc import DBC
+from worldlemma.agents.baselines.dmbp import DMBP
 from worldlemma.agents.causal import CausalFrontEnd
-from worldlemma.agents.dbc import DBC
-from worldlemma.agents.dmbp import DMBP
 from worldlemma.agents.experience import Array, Trajectory
 from worldlemma.agents.front_end import FrameStack, FrontEnd
 from worldlemma.agents.interaction import Spaces
 from worldlemma.agents.sac import SAC
 from worldlemma.agents.settings import TrainConfig
-from worldlemma.csr.health import Health, assess
+from worldlemma.csr.filter.health import Health, assess
 
 _FRONT_END = "front_end."
 _LEAST_SHARE, _LEAST_SCALE = 0.05, 1e-4

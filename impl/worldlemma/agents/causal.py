@@ -13,7 +13,7 @@ from worldlemma.agents.experience import Array, Encoded, Trajectory
 from worldlemma.agents.front_end import FrontEnd
 from worldlemma.agents.settings import TrainConfig
 from worldlemma.csr import CausalStateFilter, Episode
-from worldlemma.csr.asynchronous import PAPER_DELTA
+from worldlemma.csr.diffusion.asynchronous import PAPER_DELTA
 
 # The filter's options that each ablation changes. "memory" still trains the observation denoiser,
 # whose loss is what teaches the memory, but the policy is not shown its output.

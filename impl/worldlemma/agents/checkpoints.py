@@ -9,15 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from worldlemma._devices import resolve_device
-from worldlemma._errors import InputError
+from worldlemma._core.devices import resolve_device
+from worldlemma._core.errors import InputError
+from worldlemma._core.overrides import config_from_json
+from worldlemma._core.run_folder import list_checkpoints, read_description
+from worldlemma._core.tensors import read_checkpoint
 from worldlemma.agents.agent import Agent
 from worldlemma.agents.causal import CausalFrontEnd
 from worldlemma.agents.interaction import Spaces
 from worldlemma.agents.settings import TrainConfig
 from worldlemma.protocols import Encoder, Trace
-from worldlemma.training import config_from_json, read_checkpoint
-from worldlemma.training.folder import list_checkpoints, read_description
 
 TRAINER = "sac"
 

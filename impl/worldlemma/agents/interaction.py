@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.wrappers import RecordEpisodeStatistics
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.agents.experience import Array, Trajectory
 from worldlemma.agents.settings import TrainConfig
 from worldlemma.envs import NoisyReward, make_env

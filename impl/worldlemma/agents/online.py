@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from worldlemma._core.run_folder import RETURN_KEY
 from worldlemma.agents.agent import Agent
 from worldlemma.agents.experience import Trajectory, Transitions, overlapping
 from worldlemma.agents.interaction import Interaction
 from worldlemma.agents.settings import TrainConfig
-from worldlemma.training import RETURN_KEY
 
 
 class OnlineLearning:

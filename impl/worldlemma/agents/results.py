@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from worldlemma._errors import InputError
-from worldlemma._storage import read_json, write_json
+from worldlemma._core.errors import InputError
+from worldlemma._core.overrides import config_from_json
+from worldlemma._core.storage import read_json, write_json
 from worldlemma.agents.settings import TrainConfig
-from worldlemma.training import config_from_json
 
 _FILE, _FORMAT = "result.json", 1
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, Literal
 
-from worldlemma._errors import InputError
-from worldlemma.training import apply_overrides
-from worldlemma.training.ranges import POSITIVE, require_range
+from worldlemma._core.errors import InputError
+from worldlemma._core.overrides import apply_overrides
+from worldlemma._core.ranges import POSITIVE, require_range
 
 METHODS = {
     "csr-adm": "CSR-ADM",

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import torch
 
-from worldlemma._devices import resolve_device
-from worldlemma._errors import InputError
-from worldlemma._progress import Progress, silent
+from worldlemma._core.devices import resolve_device
+from worldlemma._core.errors import InputError
+from worldlemma._core.progress import Progress, silent
+from worldlemma._core.run_folder import DESCRIPTION, EVALUATION_KEY, RunFolder, read_description
 from worldlemma.agents.checkpoints import TRAINER
 from worldlemma.agents.experience import from_rows, to_rows
 from worldlemma.agents.interaction import Interaction
@@ -20,8 +21,6 @@ from worldlemma.agents.online import OnlineLearning
 from worldlemma.agents.results import Evaluation, TrainResult, write_result
 from worldlemma.agents.settings import TrainConfig
 from worldlemma.envs import evaluate
-from worldlemma.training import RunFolder
-from worldlemma.training.folder import DESCRIPTION, EVALUATION_KEY, read_description
 
 _SECONDS_BETWEEN_SAVES = 30.0
 _STEPS_BETWEEN_REPORTS = 50

@@ -8,17 +8,17 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from worldlemma._errors import InputError
-from worldlemma._progress import Progress, silent
-from worldlemma.audit.borrow import borrowed, owner
-from worldlemma.audit.encoder import ProtocolName, as_columns, as_function, measure
-from worldlemma.audit.estimate import Figures, unmeasured
+from worldlemma._core.errors import InputError
+from worldlemma._core.progress import Progress, silent
 from worldlemma.audit.frames import FrameSet
-from worldlemma.audit.inputs import Inputs, as_tensor
-from worldlemma.audit.layers import inspect_layers
-from worldlemma.audit.picture import lee_picture
-from worldlemma.audit.prediction import ERRORS, filter_clips
-from worldlemma.audit.subject import RowEncoder, Subject
+from worldlemma.audit.measures.borrow import borrowed, owner
+from worldlemma.audit.measures.encoder import ProtocolName, as_columns, as_function, measure
+from worldlemma.audit.measures.estimate import Figures, unmeasured
+from worldlemma.audit.measures.inputs import Inputs, as_tensor
+from worldlemma.audit.measures.layers import inspect_layers
+from worldlemma.audit.measures.picture import lee_picture
+from worldlemma.audit.measures.prediction import ERRORS, filter_clips
+from worldlemma.audit.measures.subject import RowEncoder, Subject
 from worldlemma.protocols import SequenceModel
 
 Latent = Literal["embedding", "posterior"]

@@ -1,8 +1,8 @@
 """From measurements to named faults.
 
 A checkpoint is judged against nulls, which need no history, and against the earlier healthy
-checkpoints of its run. docs/findings.md says how the thresholds were fixed and how often they
-are right.
+checkpoints of its run. docs/reference/findings.md says how the thresholds were fixed and how
+often they are right.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 
 Row = Mapping[str, Any]
 """One checkpoint's entry in audit.json."""

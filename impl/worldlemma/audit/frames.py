@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worldlemma._errors import InputError
-from worldlemma._storage import atomic_path
+from worldlemma._core.errors import InputError
+from worldlemma._core.storage import atomic_path
 from worldlemma.protocols import Clips, Replay
 
 FORMAT = 1

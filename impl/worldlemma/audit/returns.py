@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from worldlemma.audit import estimate
+from worldlemma.audit.measures import estimate
 from worldlemma.protocols import Returns
 
 PAPER_REACH = 5000

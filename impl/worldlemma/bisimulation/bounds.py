@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.bisimulation import checks
 from worldlemma.bisimulation.abstraction import cell_shares
 from worldlemma.bisimulation.checks import Floats, Integers

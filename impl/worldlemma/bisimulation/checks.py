@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.bisimulation import simplex
 from worldlemma.bisimulation.checks import Floats, Integers
 from worldlemma.bisimulation.linear import SparseRows

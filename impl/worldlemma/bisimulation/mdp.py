@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.bisimulation import checks
 from worldlemma.bisimulation.checks import Floats
 from worldlemma.bisimulation.toy_text import read_table

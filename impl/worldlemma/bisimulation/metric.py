@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.bisimulation import checks
 from worldlemma.bisimulation.checks import Floats, Integers
 from worldlemma.bisimulation.couplings import (

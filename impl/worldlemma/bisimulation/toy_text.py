@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.bisimulation.checks import Floats
 
 

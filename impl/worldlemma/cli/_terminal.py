@@ -14,8 +14,8 @@ from typing import Annotated
 
 import typer
 
-from worldlemma._errors import InputError
-from worldlemma._progress import Progress
+from worldlemma._core.errors import InputError
+from worldlemma._core.progress import Progress
 
 Device = Annotated[
     str | None,

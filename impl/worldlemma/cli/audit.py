@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.cli._terminal import Device, Seed, progress_bar
 from worldlemma.cli.calibrate import Decimal, Overwrite, ReturnColumn, StepColumn, Window
 
@@ -85,9 +85,9 @@ def audit(
 
     from worldlemma.audit.calibration import parse_window
     from worldlemma.audit.findings import parse_kinds
-    from worldlemma.auditing.options import Options
-    from worldlemma.auditing.runs import audit_runs
-    from worldlemma.report import terminal_summary
+    from worldlemma.audit.options import Options
+    from worldlemma.audit.report import terminal_summary
+    from worldlemma.audit.runs import audit_runs
     from worldlemma.tables import read_returns
 
     fatal = parse_kinds(fail_on or [])
@@ -128,7 +128,7 @@ def audit(
 def _open(path: Path, model: str | None, assume: list[str]) -> Run:
     import yaml
 
-    from worldlemma.auditing.custom import open_custom
+    from worldlemma.audit.custom import open_custom
     from worldlemma.runs import open_run
 
     if model is not None:

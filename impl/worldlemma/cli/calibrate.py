@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.cli._terminal import Seed
 
 Window = Annotated[
@@ -66,8 +66,8 @@ def calibrate(
     """
     from worldlemma.audit.calibration import parse_window
     from worldlemma.audit.calibration.from_table import calibrate_table
-    from worldlemma.report import guard_results, terminal_summary, write_outputs
-    from worldlemma.report.outputs import FILES
+    from worldlemma.audit.report import guard_results, terminal_summary, write_outputs
+    from worldlemma.audit.report.outputs import FILES
     from worldlemma.tables import read_table
 
     columns = {

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 
 FORMAT = 1
 

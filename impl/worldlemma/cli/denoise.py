@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from worldlemma._errors import InputError
-from worldlemma._progress import Progress
+from worldlemma._core.errors import InputError
+from worldlemma._core.progress import Progress
 from worldlemma.cli._terminal import Device, Seed, progress_bar
 from worldlemma.cli.calibrate import Decimal
 
 if TYPE_CHECKING:
-    from worldlemma.datafiles import Array, DataFile
+    from worldlemma.csr.datafiles import Array, DataFile
 
 
 def denoise(
@@ -72,7 +72,7 @@ def denoise(
     """Remove Gaussian noise from samples or sequences, learning from the noisy data alone."""
     import numpy as np
 
-    from worldlemma.datafiles import open_data
+    from worldlemma.csr.datafiles import open_data
 
     levels = None if noise_std is None else _levels(noise_std)
     data = open_data(source, columns, actions, episode_column, decimal, sequence=sequence)

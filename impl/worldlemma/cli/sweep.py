@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.cli._terminal import Device, progress_bar
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.cli._terminal import Device, progress_bar
 
 _METHODS = (
@@ -100,9 +100,9 @@ def _train_sac(
 def _train_dreamer(
     task: str, out: Path, preset: str | None, overrides: list[str], device: str | None
 ) -> None:
+    from worldlemma._core.overrides import apply_overrides
     from worldlemma.dreamer import training
     from worldlemma.dreamer.config import PRESETS
-    from worldlemma.training import apply_overrides
 
     family = task.removesuffix("-84")
     preset = preset or (family if family in PRESETS else "crafter")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 
 
 def watch(

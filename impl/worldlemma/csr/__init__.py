@@ -1,13 +1,13 @@
 """CSR-ADM: asynchronous diffusion, and the denoised causal state built on it."""
 
-from worldlemma.csr.denoiser import Denoiser
+from worldlemma.csr.diffusion.denoiser import Denoiser
 from worldlemma.csr.episodes import Episode, Windows, sample_windows
-from worldlemma.csr.filter import CausalStateFilter, Step
-from worldlemma.csr.health import CollapseWarning, Health
-from worldlemma.csr.noise import estimate_noise
-from worldlemma.csr.online import collect_episodes
-from worldlemma.csr.replaying import Replayed
-from worldlemma.csr.wrappers import CausalStateWrapper, VectorCausalStateWrapper
+from worldlemma.csr.filter.causal_state import CausalStateFilter, Step
+from worldlemma.csr.filter.health import CollapseWarning, Health
+from worldlemma.csr.filter.online import collect_episodes
+from worldlemma.csr.filter.replaying import Replayed
+from worldlemma.csr.filter.wrappers import CausalStateWrapper, VectorCausalStateWrapper
+from worldlemma.csr.linear.noise import estimate_noise
 
 __all__ = [
     "CausalStateFilter",

@@ -16,10 +16,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from worldlemma._errors import InputError
-from worldlemma._storage import strict_json
-from worldlemma.csr.asynchronous import SCHEDULE, AsynchronousDiffusion
+from worldlemma._core.errors import InputError
+from worldlemma._core.storage import strict_json
 from worldlemma.csr.checks import whole_number
+from worldlemma.csr.diffusion.asynchronous import SCHEDULE, AsynchronousDiffusion
 from worldlemma.csr.units import Units
 
 FORMAT = 1

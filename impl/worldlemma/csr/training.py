@@ -10,7 +10,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 
 _MAX_GRADIENT_NORM = 5.0
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 
 RewardCoding = Literal["symexp_bins", "symlog_bins", "symlog", "linear"]
 

@@ -6,7 +6,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
+from worldlemma._core.ranges import require_range
 from worldlemma.dreamer.architecture import (
     Architecture,
     ImageDecoder,
@@ -15,7 +16,6 @@ from worldlemma.dreamer.architecture import (
     Stack,
     Style,
 )
-from worldlemma.training.ranges import require_range
 
 __all__ = ["PRESETS", "DreamerConfig", "ModelSize"]
 

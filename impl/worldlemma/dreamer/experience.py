@@ -17,7 +17,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 
 Rows = dict[str, NDArray[Any]]
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn import functional
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.dreamer.architecture import Stack, Style
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {

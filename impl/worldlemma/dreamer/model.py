@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.dreamer.architecture import Architecture, RewardCoding
 from worldlemma.dreamer.layers import MLP, Dense, Layer, symexp, symlog
 from worldlemma.dreamer.rssm import RSSM, State, quantile_one_hot

@@ -12,14 +12,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from worldlemma._devices import resolve_device
-from worldlemma._errors import InputError
-from worldlemma._progress import Progress, silent
+from worldlemma._core.devices import resolve_device
+from worldlemma._core.errors import InputError
+from worldlemma._core.progress import Progress, silent
+from worldlemma._core.run_folder import CURVE, RETURN_KEY, RunFolder
 from worldlemma.dreamer.agent import Agent
 from worldlemma.dreamer.config import DreamerConfig
 from worldlemma.dreamer.experience import Player, ReplayBuffer, Rows, stack_rows
-from worldlemma.training import RETURN_KEY, RunFolder
-from worldlemma.training.folder import CURVE
 
 __all__ = ["train"]
 

@@ -6,7 +6,7 @@ import math
 
 from torch import Tensor, cat, nn
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.dreamer.architecture import ImageDecoder, ImageEncoder, Stack, Style
 from worldlemma.dreamer.layers import ACTIVATIONS, MLP, BlockDense, Conv, Dense, Norm, Unit
 

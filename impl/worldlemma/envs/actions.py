@@ -6,7 +6,7 @@ from typing import Any
 
 from gymnasium.spaces import Space
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 
 
 def action_index(action: int, space: Space[Any]) -> int:

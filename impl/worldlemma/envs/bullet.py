@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from worldlemma._errors import import_extra
+from worldlemma._core.errors import import_extra
 
 _CLASSES = {"Hopper": "HopperBulletEnv", "Walker": "Walker2DBulletEnv", "Ant": "AntBulletEnv"}
 _CLIPPED_AT = 5.0

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.envs.tasks import make_env
 from worldlemma.envs.wrappers import Env
 

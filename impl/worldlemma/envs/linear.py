@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.envs.wrappers import checked_noise
 
 Matrix = NDArray[np.float64]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from worldlemma._errors import InputError, import_extra
+from worldlemma._core.errors import InputError, import_extra
 from worldlemma.envs.actions import action_index
 
 __all__ = ["PongEnv"]

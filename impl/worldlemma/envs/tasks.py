@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.envs.classic_control import PendulumEnv
 from numpy.typing import ArrayLike
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.envs.bullet import BulletRobot
 from worldlemma.envs.linear import LinearGaussianEnv
 from worldlemma.envs.wrappers import Env, KeepChannels, NoisyObservation, NoisyReward

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from worldlemma._errors import InputError
-from worldlemma.runs import dreamer_torch, official
-from worldlemma.runs.limits import reading
+from worldlemma._core.errors import InputError
+from worldlemma.runs.formats.limits import reading
 from worldlemma.runs.settings import Settings
-from worldlemma.runs.sheeprl import SheepRL
 from worldlemma.runs.trainer import STORE, Trainer, files
+from worldlemma.runs.trainers import dreamer_torch, official
+from worldlemma.runs.trainers.sheeprl import SheepRL
 
 _WEIGHTS = (
     *(*official.CHECKPOINTS, "*/agent.pkl"),

@@ -11,13 +11,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.protocols import Clips, Replay
-from worldlemma.runs import limits
-from worldlemma.runs.arrays import StoredArray, list_arrays
-from worldlemma.runs.limits import reading, require_within
-from worldlemma.runs.official import CHUNK_NAME
+from worldlemma.runs.formats import limits
+from worldlemma.runs.formats.arrays import StoredArray, list_arrays
+from worldlemma.runs.formats.limits import reading, require_within
 from worldlemma.runs.replay import Arrays, Columns, Segment, SegmentReplay
+from worldlemma.runs.trainers.official import CHUNK_NAME
 
 _FRAME_KEYS = ("frames", "image", "images", "rgb", "pixels", "observation", "observations", "obs")
 _LEADING_ACTION_KEYS = ("prev_action", "prev_actions")

@@ -18,10 +18,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from worldlemma._errors import InputError
-from worldlemma._storage import atomic_path, read_json, write_json
-from worldlemma.runs.checkpoint_file import CheckpointFile
-from worldlemma.runs.limits import reading
+from worldlemma._core.errors import InputError
+from worldlemma._core.storage import atomic_path, read_json, write_json
+from worldlemma.runs.formats.checkpoint_file import CheckpointFile
+from worldlemma.runs.formats.limits import reading
 from worldlemma.runs.trainer import STORE, Saved, Trainer, files, stamp
 
 T = TypeVar("T")

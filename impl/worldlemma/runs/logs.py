@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.protocols import Returns
-from worldlemma.runs import limits
-from worldlemma.runs.limits import reading, require_within
+from worldlemma.runs.formats import limits
+from worldlemma.runs.formats.limits import reading, require_within
 
 ACTIONS = "the agent's actions"
 """What most trainers' steps count."""

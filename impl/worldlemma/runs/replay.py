@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.protocols import Clips
-from worldlemma.runs import limits
-from worldlemma.runs.arrays import StoredArray, list_arrays
-from worldlemma.runs.limits import reading, require_within
+from worldlemma.runs.formats import limits
+from worldlemma.runs.formats.arrays import StoredArray, list_arrays
+from worldlemma.runs.formats.limits import reading, require_within
 
 Arrays = Mapping[str, StoredArray]
 Rows = dict[str, NDArray[Any]]

@@ -8,12 +8,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.protocols import Checkpoint, Run
-from worldlemma.runs.checkpoint_file import CheckpointFile
 from worldlemma.runs.detect import detect, is_native, run_folder
+from worldlemma.runs.formats.checkpoint_file import CheckpointFile
+from worldlemma.runs.formats.limits import reading
 from worldlemma.runs.kept import all_checkpoints
-from worldlemma.runs.limits import reading
 from worldlemma.runs.logs import unless_unreadable
 from worldlemma.runs.trainer import Saved, stamp
 
@@ -38,7 +38,7 @@ def open_run(path: str | Path, *, assume: Mapping[str, Any] | None = None) -> Ru
     if is_native(folder):
         if assume:
             raise InputError(f"{folder} records all its settings, so none can be assumed.")
-        native: Run = import_module("worldlemma.runs.native").open_native(folder)
+        native: Run = import_module("worldlemma.runs.trainers.native").open_native(folder)
         return native
     with reading(folder):
         trainer = detect(folder, assume or {})

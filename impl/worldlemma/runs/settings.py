@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import yaml
 
-from worldlemma._errors import InputError
-from worldlemma.runs import limits
-from worldlemma.runs.limits import reading, require_within
+from worldlemma._core.errors import InputError
+from worldlemma.runs.formats import limits
+from worldlemma.runs.formats.limits import reading, require_within
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.protocols import Replay, Returns
-from worldlemma.runs.checkpoint_file import CheckpointFile
-from worldlemma.runs.limits import reading
+from worldlemma.runs.formats.checkpoint_file import CheckpointFile
+from worldlemma.runs.formats.limits import reading
 from worldlemma.runs.settings import Settings
 
 if TYPE_CHECKING:

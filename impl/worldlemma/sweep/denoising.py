@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from worldlemma._errors import InputError
-from worldlemma._progress import Progress
+from worldlemma._core.errors import InputError
+from worldlemma._core.progress import Progress
 from worldlemma.csr import CausalStateFilter
 from worldlemma.envs import Rollout, random_rollouts
 

@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from worldlemma._errors import InputError
-from worldlemma._storage import strict_json
+from worldlemma._core.errors import InputError
+from worldlemma._core.run_folder import flatten_config
+from worldlemma._core.storage import strict_json
 from worldlemma.agents import TrainConfig
 from worldlemma.envs.tasks import body_of, make_env
 from worldlemma.sweep.kinds import KINDS
-from worldlemma.training.folder import flatten_config
 
 FORMAT = 1
 _BLOCKS = ("train", "denoise", "audit")
@@ -66,7 +66,7 @@ def list_presets() -> dict[str, Path]:
 
 
 def load_sweep(source: str | Path, overrides: Iterable[str] = ()) -> Sweep:
-    """Read a preset or a TOML file, in the format of docs/sweeps.md.
+    """Read a preset or a TOML file, in the format of docs/guide/sweeps.md.
 
     Args:
         overrides: `key=value` or `key=[value, ...]`. Each replaces that setting in every block

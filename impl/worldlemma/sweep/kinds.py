@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from worldlemma import agents, envs
-from worldlemma._progress import Progress
+from worldlemma._core.overrides import apply_overrides
+from worldlemma._core.progress import Progress
 from worldlemma.audit.calibration import parse_window
 from worldlemma.sweep.denoising import DenoiseSettings, measure_denoising
-from worldlemma.training import apply_overrides
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +109,7 @@ def _stamp(paths: list[Path]) -> str:
 def _audit(
     settings: AuditSettings, folder: Path, device: str | None, progress: Progress
 ) -> dict[str, Any]:
-    from worldlemma.auditing import audit_run
+    from worldlemma.audit.runs import audit_run
 
     document = audit_run(
         settings.run,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
-from worldlemma._storage import explain_write_errors
+from worldlemma._core.storage import explain_write_errors
 from worldlemma.sweep.records import log_path
 
 _POLL_SECONDS = 2.0

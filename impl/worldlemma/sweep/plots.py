@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from worldlemma._errors import InputError
-from worldlemma.report import style
+from worldlemma._core import plot_style
+from worldlemma._core.errors import InputError
 from worldlemma.sweep.estimates import estimate
 from worldlemma.sweep.results import Results
 from worldlemma.sweep.tables import FLOORS, panel_title
@@ -31,12 +31,12 @@ class Stroke(NamedTuple):
 def strokes(results: Results) -> dict[str, Stroke]:
     """One stroke for each label and floor, the same in every panel."""
     labels = dict.fromkeys(s["label"] for panel in results["training"] for s in panel["series"])
-    dashes, colours = get_args(_Dash), style.COLOURS[:-1]  # grey is for floors
+    dashes, colours = get_args(_Dash), plot_style.COLOURS[:-1]  # grey is for floors
     chosen = {
         label: Stroke(colours[index % len(colours)], dashes[index // len(colours) % len(dashes)])
         for index, label in enumerate(labels)
     }
-    floors = Stroke(style.MUTED, "dotted"), Stroke(style.INK, "dashed")
+    floors = Stroke(plot_style.MUTED, "dotted"), Stroke(plot_style.INK, "dashed")
     return chosen | dict(zip(FLOORS.values(), floors, strict=True))
 
 
@@ -50,17 +50,17 @@ def plot_curves(results: Results) -> Figure:
     height = rows * _PANEL_HEIGHT + _LEGEND_ROW * math.ceil(len(chosen) / legend_columns)
     figure = Figure(figsize=(legend_columns * _PANEL_WIDTH, height), layout="constrained")
     for index, panel in enumerate(panels):
-        axes = style.style_axes(figure.add_subplot(rows, columns, index + 1))
+        axes = plot_style.style_axes(figure.add_subplot(rows, columns, index + 1))
         draw_panel(axes, panel, chosen)
         title = panel_title(panel)
-        axes.set_title(title, loc="left", fontsize=9.5, color=style.INK, parse_math=False)
+        axes.set_title(title, loc="left", fontsize=9.5, color=plot_style.INK, parse_math=False)
     figure.legend(
         [Line2D([], [], color=stroke.colour, linestyle=stroke.dash) for stroke in chosen.values()],
         list(chosen),
         loc="outside lower center",
         ncols=legend_columns,
         frameon=False,
-        fontsize=style.FONT_SIZE,
+        fontsize=plot_style.FONT_SIZE,
     )
     return figure
 
@@ -81,5 +81,5 @@ def draw_panel(axes: Axes, panel: Mapping[str, Any], chosen: Mapping[str, Stroke
         colour, dash = chosen[FLOORS[key]]
         axes.axhline(floor["value"], color=colour, linestyle=dash, linewidth=1)
     axes.set_xlim(0, 1.03 * max(series["settings"]["steps"] for series in panel["series"]))
-    style.format_steps(axes)
+    plot_style.format_steps(axes)
     axes.set_ylabel("Clean return")

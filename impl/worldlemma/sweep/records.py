@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from worldlemma._errors import InputError
-from worldlemma._storage import read_json, write_json
+from worldlemma._core.errors import InputError
+from worldlemma._core.run_folder import flatten_config
+from worldlemma._core.storage import read_json, write_json
 from worldlemma.sweep.grid import Job
 from worldlemma.sweep.kinds import KINDS
-from worldlemma.training.folder import flatten_config
 
 FORMAT = 1
 State = Literal["new", "started", "failed", "finished"]

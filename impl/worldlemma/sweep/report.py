@@ -11,10 +11,11 @@ import jinja2
 import matplotlib.style
 from markupsafe import Markup
 
-from worldlemma._storage import read_json, write_file
-from worldlemma.report import outputs, style
-from worldlemma.report.plots import to_svg
-from worldlemma.report.wording import counted
+from worldlemma._core import plot_style
+from worldlemma._core.storage import read_json, write_file
+from worldlemma._core.wording import counted
+from worldlemma.audit.report import outputs
+from worldlemma.audit.report.plots import to_svg
 from worldlemma.sweep import plots, tables
 from worldlemma.sweep.results import Results
 
@@ -30,7 +31,7 @@ def write_report(results: Results, out: str | Path) -> None:
     write_file(out / "tables.md", tables.markdown_tables(results).encode(errors="replace"))
     if results["training"]:
         with matplotlib.style.context("default"):
-            style.save_figure(plots.plot_curves(results), out / "curves.svg")
+            plot_style.save_figure(plots.plot_curves(results), out / "curves.svg")
 
 
 def compare_audits(results: Results, out: Path) -> None:
@@ -48,7 +49,7 @@ def _render(results: Results, comparison: str | None) -> str:
     chosen, identifiers = plots.strokes(results), itertools.count()
 
     def curves(panel: Mapping[str, Any]) -> Markup:
-        figure, axes = style.new_figure(width=8.0, height=3.4)
+        figure, axes = plot_style.new_figure(width=8.0, height=3.4)
         plots.draw_panel(axes, panel, chosen)
         return Markup(to_svg(figure, f"p{next(identifiers)}"))
 
@@ -60,7 +61,7 @@ def _render(results: Results, comparison: str | None) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(style=style, tables=tables, curves=curves, counted=counted)
+    environment.globals.update(style=plot_style, tables=tables, curves=curves, counted=counted)
     with matplotlib.style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": "report"}]):
         template = environment.get_template("sweep.html")
         return template.render(results=results, strokes=chosen, comparison=comparison)

@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from worldlemma import __version__
-from worldlemma._errors import InputError
-from worldlemma._storage import read_json
+from worldlemma._core.errors import InputError
+from worldlemma._core.overrides import config_from_json
+from worldlemma._core.run_folder import flatten_config
+from worldlemma._core.storage import read_json
 from worldlemma.agents import TrainConfig
 from worldlemma.sweep.estimates import estimate
 from worldlemma.sweep.grid import Sweep, floors_task
 from worldlemma.sweep.records import Record, current_record
-from worldlemma.training import config_from_json
-from worldlemma.training.folder import flatten_config
 
 FORMAT = 1
 RESULTS = "results.json"
 Results = dict[str, Any]
-"""The content of results.json, which docs/sweeps.md describes."""
+"""The content of results.json, which docs/guide/sweeps.md describes."""
 
 _SECTIONS = ("gates", "finished", "unfinished", "training", "denoising", "audits")
 _TRACKS = {"corrected": "CSR-ADM (corrected)", "paper": "CSR-ADM (as printed)"}

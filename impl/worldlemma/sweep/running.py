@@ -9,9 +9,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from worldlemma._errors import InputError
-from worldlemma._progress import Progress, silent
-from worldlemma._storage import explain_write_errors, write_json
+from worldlemma._core.errors import InputError
+from worldlemma._core.progress import Progress, silent
+from worldlemma._core.storage import explain_write_errors, write_json
 from worldlemma.gate import require_properties
 from worldlemma.sweep import slurm as cluster
 from worldlemma.sweep.grid import Job, Sweep

@@ -15,8 +15,8 @@ from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from worldlemma._errors import InputError, import_extra
-from worldlemma._storage import explain_write_errors, read_json, write_json
+from worldlemma._core.errors import InputError, import_extra
+from worldlemma._core.storage import explain_write_errors, read_json, write_json
 from worldlemma.sweep.records import log_path
 
 _FORMAT = 1

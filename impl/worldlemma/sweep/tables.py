@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from worldlemma.report.wording import counted, number, step_text
+from worldlemma._core.wording import counted, number, step_text
 from worldlemma.sweep.results import Results
 
 FLOORS = {"random": "Random actions", "constant": "Best constant action"}

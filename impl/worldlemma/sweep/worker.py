@@ -10,11 +10,11 @@ import time
 import traceback
 from pathlib import Path
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
+from worldlemma._core.overrides import config_from_json
 from worldlemma.gate import require_properties
 from worldlemma.sweep.kinds import KINDS
 from worldlemma.sweep.records import read_record, write_record
-from worldlemma.training import config_from_json
 
 _SECONDS_BETWEEN_REPORTS = 10.0
 

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from decimal import Decimal
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 
 MARKS = (".", ",")
 LARGEST_STEP = 2**53

@@ -15,7 +15,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.tables.layout import ROWS_SEARCHED, Row, find_layout
 
 LARGEST_FILE = 256 * 2**20

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.protocols import Returns
 from worldlemma.tables.cells import is_missing
 from worldlemma.tables.table import Table, read_table

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from worldlemma._errors import InputError
-from worldlemma._storage import write_file
+from worldlemma._core.errors import InputError
+from worldlemma._core.storage import write_file
 from worldlemma.tables.cells import MARKS, is_missing, marks_that_fit, to_number, to_step
 from worldlemma.tables.files import Grid, check_size, cut_short, read_grid
 from worldlemma.tables.layout import Layout, Row, find_layout

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from pathlib import Path
 
-from worldlemma._storage import write_file
+from worldlemma._core.storage import write_file
 from worldlemma.tables.cells import marks_that_fit
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")

@@ -12,7 +12,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 
 Array = NDArray[np.float64]
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from worldlemma import __version__
-from worldlemma._errors import InputError
-from worldlemma._storage import strict_json
+from worldlemma._core.errors import InputError
+from worldlemma._core.storage import strict_json
 from worldlemma.audit.calibration.checkpoints import calibrate_checkpoints
-from worldlemma.audit.catalogue import CORRECTED_CHANNELS, METRICS
+from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, METRICS
 from worldlemma.tables import Repeats, Table, find_returns, find_steps, series_by_step
 
 MOST_CHECKPOINTS = 5000

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from worldlemma._errors import InputError
+from worldlemma._core.errors import InputError
 from worldlemma.audit.calibration import formulas
 from worldlemma.audit.calibration.controls import leave_one_out, permutation_null, permutation_p
 from worldlemma.audit.calibration.formulas import Array, as_vector, beta_quantile, bound, coverage

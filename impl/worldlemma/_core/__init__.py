@@ -1,0 +1,1 @@
+"""What every part shares: errors, devices, storage, settings, the run folder and plot style."""

@@ -1,0 +1,69 @@
+"""Numbers, steps and lists as a reader sees them. A missing value never becomes a number."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+_STEPS_LISTED = 5
+
+
+def number(value: float | str | None, digits: int = 3) -> str:
+    """A value to `digits` significant digits, or in full up to a million."""
+    if value is None:
+        return "not measured"
+    value = float(value)
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
+    if value == 0:
+        return "0"
+    if not 1e-3 <= abs(value) < 1e6:
+        mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
+        return f"{mantissa}e{int(exponent)}".replace("-", "−")
+    rounded = float(f"{value:.{digits - 1}e}")  # 0.09999 has the decimals of 0.1
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(rounded))))
+    return f"{value:,.{decimals}f}".replace("-", "−")
+
+
+def correlation(value: float) -> str:
+    """A correlation to two decimals."""
+    return f"{value:z.2f}".replace("-", "−")
+
+
+def percent(share: float) -> str:
+    """A share as a whole percentage that is 0% or 100% only when it is exactly so."""
+    whole = round(100 * share)
+    return f"{min(max(whole, 1), 99) if 0 < share < 1 else whole}%"
+
+
+def step_text(step: int) -> str:
+    """A step, exactly: 50k and 3.5M where that is short, and otherwise 51,234."""
+    if step >= 10**6 and step % 10**4 == 0:
+        return f"{step / 10**6:,.2f}".rstrip("0").rstrip(".") + "M"
+    return f"{step // 1000:,}k" if step and step % 1000 == 0 else f"{step:,}"
+
+
+def steps_text(steps: Sequence[int]) -> str:
+    """A few steps in full, and many as a count with their span."""
+    if len(steps) > _STEPS_LISTED:
+        return f"{len(steps)} checkpoints from step {step_text(steps[0])} to {step_text(steps[-1])}"
+    return f"step{'s' if len(steps) > 1 else ''} {joined([step_text(step) for step in steps])}"
+
+
+def tick_text(value: float) -> str:
+    """A short label for an axis tick."""
+    value = float(f"{value:.6g}")
+    for size, suffix in ((1e6, "M"), (1e3, "k")):
+        if size <= abs(value) < 1000 * size:
+            return f"{value / size:g}{suffix}".replace("-", "−")
+    return f"{value:zg}".replace("e-0", "e-").replace("e+0", "e").replace("-", "−")
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 checkpoint" and "3 checkpoints"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def joined(words: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)

@@ -1,0 +1,1 @@
+"""The published methods that CSR-ADM is compared with."""

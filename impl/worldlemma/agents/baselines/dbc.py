@@ -1,0 +1,123 @@
+"""DBC, the baseline that only learns a bisimulation metric.
+
+Zhang et al., "Learning Invariant Representations for Reinforcement Learning without
+Reconstruction". An encoder φ is trained by the critics and, on pairs from a permuted batch, by
+
+    (|φ(o_i) - φ(o_j)|_1 - |r_i - r_j| - γ W_2(P(· | z_i, a_i), P(· | z_j, a_j)))²
+
+where P is a learned Gaussian model of the next latent, and the target carries no gradient. The
+actor does not train φ.
+
+Departures:
+
+- The encoder is a perceptron, not convolutional, and the reward model is given the action.
+- The networks work with φ times its length. An L1 distance of one reward, spread over 50 units,
+  would leave each too small for SAC to learn from.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss, softplus
+
+from worldlemma.agents.perceptrons import autograd_perceptron
+from worldlemma.agents.sac import SAC, Batch
+from worldlemma.agents.settings import DBCSettings, SACSettings
+from worldlemma.csr.diffusion.losses import gaussian_w2
+
+
+def bisimulation_loss(
+    latents: Tensor, rewards: Tensor, mean: Tensor, std: Tensor, discount: float
+) -> Tensor:
+    """The loss above, pairing each row with the next. Replay batches are in random order."""
+    transport = gaussian_w2(mean, std, mean.roll(1, 0), std.roll(1, 0)).detach()
+    target = (rewards - rewards.roll(1)).abs() + discount * transport
+    return mse_loss((latents - latents.roll(1, 0)).abs().sum(dim=1), target)
+
+
+class DBC(SAC):
+    """SAC on the latents of an encoder that learns with it, so the replay holds its inputs."""
+
+    def __init__(
+        self,
+        feature_dim: int,
+        action_dim: int,
+        sac: SACSettings,
+        settings: DBCSettings,
+        generator: torch.Generator,
+        device: torch.device,
+    ) -> None:
+        latent, hidden = settings.latent_dim, settings.hidden_dim
+        super().__init__(latent, action_dim, sac, generator, device)
+        self._weight = settings.bisimulation_weight
+        self.encoder = autograd_perceptron((feature_dim, hidden, latent), generator)
+        self.encoder.append(nn.LayerNorm(latent))
+        self._dynamics = autograd_perceptron((latent + action_dim, hidden, 2 * latent), generator)
+        self._reward = autograd_perceptron((latent + action_dim, hidden, 1), generator)
+        self._target_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
+        learned = nn.ModuleList([self.encoder, self._dynamics, self._reward])
+        self._model = nn.ModuleList([learned, self._target_encoder]).to(device)
+        self._model_optimiser = torch.optim.Adam(
+            learned.parameters(), lr=settings.learning_rate, fused=True
+        )
+        self._losses: dict[str, Tensor] = {}
+
+    @torch.inference_mode()
+    def act(self, features: Tensor, *, explore: bool) -> Tensor:
+        return super().act(self.encoder(features), explore=explore)
+
+    def represent(self, features: Tensor) -> Tensor:
+        """The latent φ(o)."""
+        return torch.as_tensor(self.encoder(features))
+
+    @torch.enable_grad()
+    def update(self, batch: Batch) -> None:
+        latents, next_latents = (
+            self.encoder(batch.features),
+            self._target_encoder(batch.next_features),
+        )
+        encoded = batch._replace(features=latents.detach(), next_features=next_latents)
+        critic_gradient = self.fill_gradients(encoded).clone()
+        self.apply_gradients()
+
+        situations = torch.cat([latents, batch.actions], dim=1)
+        mean, spread = self._dynamics(situations).chunk(2, dim=1)
+        std, size = softplus(spread), latents.shape[1]
+        # A Gaussian's mean absolute deviation is sqrt(2 / π) of its standard deviation.
+        deviation = (next_latents - mean.detach()).abs() * (torch.pi / 2) ** 0.5
+        losses = {
+            "bisimulation": bisimulation_loss(
+                latents / size, batch.rewards, mean / size, std / size, self.settings.discount
+            ),
+            "dynamics": mse_loss(mean, next_latents) + mse_loss(std, deviation),
+            "reward": mse_loss(self._reward(situations)[:, 0], batch.rewards),
+        }
+        total = self._weight * losses["bisimulation"] + losses["dynamics"] + losses["reward"]
+        self._model_optimiser.zero_grad()
+        (total + (latents * critic_gradient).sum()).backward()
+        self._model_optimiser.step()
+        self._losses = {name: loss.detach() for name, loss in losses.items()}
+        for target, learned in zip(
+            self._target_encoder.parameters(), self.encoder.parameters(), strict=True
+        ):
+            target.lerp_(learned.detach(), self.settings.target_rate)
+
+    def metrics(self) -> dict[str, float]:
+        own = {f"dbc/{name}_loss": loss.item() for name, loss in self._losses.items()}
+        return super().metrics() | own
+
+    def policy_tensors(self) -> dict[str, Tensor]:
+        return super().policy_tensors() | self.encoder.state_dict(prefix="encoder.")
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"model": self._model.state_dict(), "adam": self._model_optimiser.state_dict()}
+        return super().state_dict() | own
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._model.load_state_dict(state["model"])
+        self._model_optimiser.load_state_dict(state["adam"])

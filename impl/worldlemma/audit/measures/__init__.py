@@ -1,0 +1,1 @@
+"""What the auditor measures, one file for each family. Measures see only `protocols`."""

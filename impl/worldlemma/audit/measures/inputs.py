@@ -1,0 +1,95 @@
+"""The inputs that a representation is measured on."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from worldlemma._core.errors import InputError
+
+PRINCIPAL_DIRECTIONS = 16
+_PRINCIPAL_ENTRIES = 256 * 64 * 64 * 3  # what the directions are fitted on: 256 Crafter frames
+_OVERSHOOT = 1e-5  # rounding in a resize
+
+
+def as_tensor(observations: NDArray[Any]) -> Tensor:
+    """Stored observations, (B, H, W, C) or (B, D), in the axis order that encoders take."""
+    tensor = torch.from_numpy(np.require(observations, requirements=["C", "W"]))
+    return tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor
+
+
+def as_float(stored: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Stored inputs as an encoder sees them: bytes become pixels in [0, 1]."""
+    return stored.to(dtype).div_(255) if stored.dtype == torch.uint8 else stored.to(dtype)
+
+
+class Inputs:
+    """B images (B, C, H, W) or vectors (B, D), shared by every checkpoint of a run.
+
+    Images may be stored as bytes, which take a quarter of the memory.
+    """
+
+    def __init__(self, stored: Tensor) -> None:
+        if stored.ndim not in (2, 4) or 0 in stored.shape[1:]:
+            raise InputError(
+                f"Inputs have shape {tuple(stored.shape)}. "
+                "Give images as (B, C, H, W) or vectors as (B, D)."
+            )
+        if len(stored) < 2:
+            raise InputError(f"An audit needs at least two inputs, and got {len(stored)}.")
+        if stored.is_floating_point() and not all(map(math.isfinite, stored.detach().aminmax())):
+            raise InputError("The inputs hold NaN or infinity. Remove those rows.")
+        self._stored = stored.detach()
+        self.shape = tuple(stored.shape[1:])
+        self.size = math.prod(self.shape)
+        self.dtype = torch.float64 if stored.dtype == torch.float64 else torch.float32
+        self.are_images = stored.ndim == 4
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        """A copy of those rows, as floats."""
+        return as_float(self._stored[rows.to(self._stored.device)], self.dtype)
+
+    def require_pixels(self) -> None:
+        """Refuse images on another scale than [0, 1]. Added noise may stray outside it."""
+        if not self.are_images or self._stored.dtype == torch.uint8:
+            return
+        low, high = map(float, self._stored.aminmax())
+        centred = low < -_OVERSHOOT and high <= 0.5 + _OVERSHOOT
+        if centred or not -_OVERSHOOT <= float(self._stored.mean()) <= 1 + _OVERSHOOT:
+            raise InputError(
+                f"The frames range from {low:g} to {high:g}. Scale them to [0, 1], without "
+                "centring them: the model does that itself."
+            )
+
+    @cached_property
+    def principal_directions(self) -> Tensor:
+        """Up to 16 orthonormal directions along which the inputs vary most: (k, *shape).
+
+        Directions with under a millionth of the leading variance are left out.
+        """
+        rows = evenly_spaced(len(self), max(256, _PRINCIPAL_ENTRIES // self.size))
+        x = self[rows].flatten(1).cpu().double()
+        x -= x[0].clone()  # makes a constant coordinate exactly zero
+        x -= x.mean(0)
+        wide = len(x) < self.size
+        variances, vectors = torch.linalg.eigh(x @ x.T if wide else x.T @ x)
+        count = min(PRINCIPAL_DIRECTIONS, int((variances > 1e-6 * variances[-1]).sum()))
+        leading = vectors.T.flip(0)[:count]
+        directions: Tensor = leading @ x if wide else leading
+        directions = directions / directions.norm(dim=1, keepdim=True)
+        return directions.reshape(count, *self.shape)
+
+
+def evenly_spaced(total: int, count: int) -> Tensor:
+    """At most `count` of the indices below `total`, spread evenly."""
+    count = min(count, total)
+    return torch.arange(count) * total // count

@@ -1,0 +1,199 @@
+"""The encoder's Jacobian: its largest singular value, stable rank and condition number."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from worldlemma.audit.measures import estimate
+from worldlemma.audit.measures.borrow import without_cudnn
+from worldlemma.audit.measures.estimate import Figures, Unmeasured
+from worldlemma.audit.measures.subject import EncoderError, Subject
+
+_STEP = 1e-2  # of central differences, whose error is second order
+_DENSE_LIMIT = 1024  # inputs this small can have their whole Jacobian taken by differences
+_FEWEST_STEPS, _MOST_STEPS = 10, 100
+_RESIDUAL = 1e-2
+_TRACE_SAMPLES = 6
+
+
+class Jacobians:
+    """The Jacobians J_b at a batch of inputs, as products with flat vectors.
+
+    Jᵀu comes from reverse mode, and Jv from differentiating that in u. Forward mode is not
+    used: it is slower, and many layers lack it. Where the second pass is missing or wrong, Jv
+    comes from central differences.
+    """
+
+    def __init__(self, subject: Subject, rows: Tensor, generator: torch.Generator) -> None:
+        self._subject, self._rows, self._generator = subject, rows, generator
+        self._x = subject.take(rows).requires_grad_()
+        self.start = torch.randn(len(rows), subject.inputs.size, generator=generator).to(self._x)
+        self.has_transpose = self.is_exact = False
+        self.scales = torch.ones_like(self.start[:, :1])
+        """(B, 1): a power of two near each Jacobian's size, to keep its powers within range."""
+        # A layer without a derivative raises.
+        with torch.enable_grad(), suppress(RuntimeError, EncoderError):
+            with without_cudnn():  # the forward pass decides a recurrent layer's backward kernel
+                self._z = subject(self._x, rows)
+            u = torch.randn(self._z.shape, generator=generator).to(self._z)
+            pulled = self.pull(u)
+            if not pulled.isfinite().all():  # as from a square root at zero
+                return
+            self.has_transpose = True
+            self.scales = self.scales.ldexp(pulled.abs().amax(1, keepdim=True).frexp().exponent)
+            self._u = u.clone().requires_grad_()
+            (self._pulled,) = torch.autograd.grad(self._z, self._x, self._u, create_graph=True)
+            pushed = self._push_exactly(self.start)
+            mismatch = (pushed * u).sum(1) - (pulled * self.start).sum(1)
+            self.is_exact = bool(mismatch.norm() <= 1e-3 * pulled.norm())
+
+    def pull(self, u: Tensor) -> Tensor:
+        """Jᵀu: (B, E) to (B, n)."""
+        return torch.autograd.grad(self._z, self._x, u, retain_graph=True)[0].flatten(1)
+
+    def pull_noise(self) -> Tensor:
+        """Jᵀu for a new Gaussian u."""
+        return self.pull(torch.randn(self._z.shape, generator=self._generator).to(self._z))
+
+    def push(self, v: Tensor) -> Tensor:
+        """Jv for unit vectors v: (B, n) to (B, E)."""
+        if self.is_exact:
+            return self._push_exactly(v)
+        x = self._x.detach()
+        length = _step_length(x)
+        step = length * v.reshape(x.shape)
+        ahead, behind = self._subject(x + step, self._rows), self._subject(x - step, self._rows)
+        return (ahead - behind) / (2 * length)
+
+    def push_all(self, directions: Tensor) -> Tensor:
+        """J U for directions (k, n) shared by the batch: (B, k, E), in float64."""
+        shared = directions.to(self.start)[:, None].expand(-1, len(self.start), -1)
+        return torch.stack([self.push(v) for v in shared], dim=1).double()
+
+    def _push_exactly(self, v: Tensor) -> Tensor:
+        shaped = v.reshape(self._x.shape).contiguous(memory_format=self._subject.layout)
+        return torch.autograd.grad(self._pulled, self._u, shaped, retain_graph=True)[0]
+
+
+def _step_length(x: Tensor) -> float:
+    """The usual step, unless it would dwarf the inputs or be lost in their rounding."""
+    largest = float(x.abs().max())
+    if 0 < largest < 10 * _STEP:
+        return _STEP * largest
+    return max(_STEP, 1e3 * torch.finfo(x.dtype).eps * largest)
+
+
+def leading_singular_pair(jacobians: Jacobians) -> tuple[Tensor, Tensor] | None:
+    """σ_max (B,) of each Jacobian and its input direction (B, n), by Lanczos on JᵀJ.
+
+    Ritz values rise towards σ_max² and may rest on the way, so the stopping rule is the
+    residual ‖JᵀJy − θy‖ ≤ θ/100. None if 100 steps do not reach it.
+    """
+    q = torch.nn.functional.normalize(jacobians.start)
+    (count, size), scales = q.shape, jacobians.scales
+    steps = min(_MOST_STEPS, size)
+    basis = q.new_empty(count, steps, size)
+    tridiagonal = torch.zeros(count, steps + 1, steps + 1, dtype=torch.float64)
+    for k in range(steps):
+        basis[:, k] = q
+        w = jacobians.pull(jacobians.push(q) / scales) / scales
+        tridiagonal[:, k, k] = (w * q).sum(1).cpu()
+        before = w.norm(dim=1, keepdim=True)
+        for _ in range(2):  # once leaves rounding along the basis when w nearly vanishes
+            w = w - (w[:, None] @ basis[:, : k + 1].mT @ basis[:, : k + 1])[:, 0]
+        beta = w.norm(dim=1, keepdim=True)
+        alive = beta > 1e-6 * before  # otherwise the Krylov space is complete
+        q = torch.where(alive, w / beta, 0)
+        tridiagonal[:, k + 1, k] = (beta * alive)[:, 0].cpu()
+        values, vectors = torch.linalg.eigh(tridiagonal[:, : k + 1, : k + 1])
+        top = values[:, -1].clamp(min=0)
+        residual = tridiagonal[:, k + 1, k] * vectors[:, -1, -1].abs()
+        converged = k + 1 >= _FEWEST_STEPS and (residual <= _RESIDUAL * top).all()
+        if converged or k + 1 == size or not alive.any():
+            sigma = top.sqrt() * scales[:, 0].cpu()
+            return sigma, (vectors[:, None, :, -1].to(basis) @ basis[:, : k + 1])[:, 0]
+    return None
+
+
+def measure_jacobian(
+    subject: Subject, order: Tensor, mean_squares: NDArray[np.float64], generator: torch.Generator
+) -> tuple[Figures, list[str]]:
+    """σ_max, stable rank ‖J‖_F²/σ_max² and condition number at the first inputs of `order`.
+
+    Args:
+        mean_squares: The probes' mean ‖Jv‖² at the first inputs of `order`. It should be
+            ‖J‖_F²/n in n dimensions; the notes say so if it is not.
+    """
+    size = subject.inputs.size
+    rows = order[: 32 if size <= _DENSE_LIMIT else 8]
+    subject.progress("Jacobian", 0, 1)
+    jacobians = Jacobians(subject, rows, generator)
+    notes = [] if jacobians.is_exact else [_BY_DIFFERENCES]
+    figures: Figures = {"condition": _condition(subject, jacobians)}
+
+    norms = _norms(jacobians, size)
+    if isinstance(norms, Unmeasured):
+        return figures | {"sigma_max": norms, "stable_rank": norms}, notes
+    spectral, frobenius = (norm.double().cpu().numpy() for norm in norms)
+    ranks = (frobenius[spectral > 0] / spectral[spectral > 0]) ** 2
+    figures["sigma_max"] = estimate.mean(spectral)
+    figures["stable_rank"] = (
+        estimate.mean(ranks).clipped(1, size) if len(ranks) else Unmeasured(_ZERO)
+    )
+    shared = min(len(frobenius), len(mean_squares))
+    if size * mean_squares[:shared].sum() > 4 * np.square(frobenius[:shared]).sum():
+        notes.append(_NOISY_PROBES)
+    return figures, notes
+
+
+def _norms(jacobians: Jacobians, size: int) -> tuple[Tensor, Tensor] | Unmeasured:
+    """The spectral and the Frobenius norm of each Jacobian."""
+    if not jacobians.has_transpose:
+        if size > _DENSE_LIMIT:
+            return Unmeasured(_NO_GRADIENT)
+        dense = jacobians.push_all(torch.eye(size))
+        return torch.linalg.matrix_norm(dense, ord=2), torch.linalg.matrix_norm(dense)
+    if (top := leading_singular_pair(jacobians)) is None:
+        return Unmeasured(f"Lanczos did not converge in {_MOST_STEPS} steps.")
+    # ‖J‖_F² = E‖Jᵀu‖² for Gaussian u. The leading direction is known, and is the noisiest part.
+    sigma, direction = top
+    pulled = torch.stack([jacobians.pull_noise() for _ in range(_TRACE_SAMPLES)])
+    rest = (pulled - (pulled * direction).sum(-1, keepdim=True) * direction).double()
+    return sigma, (sigma.square() + rest.square().sum(-1).mean(0).cpu()).sqrt()
+
+
+def _condition(subject: Subject, jacobians: Jacobians) -> estimate.Estimate | Unmeasured:
+    """The condition number of J U, with U the inputs' leading principal directions.
+
+    Over all input directions it would be infinite for any encoder that compresses. For the same
+    reason U has no more directions than the latent has units. It varies by orders of magnitude
+    between inputs, so they are averaged geometrically.
+    """
+    directions = subject.inputs.principal_directions[: subject.latents.shape[1]]
+    if len(directions) == 0:
+        return Unmeasured("All inputs are the same, so they have no principal directions.")
+    values = torch.linalg.svdvals(jacobians.push_all(directions.flatten(1)).mT)
+    largest, smallest = values[:, 0], values[:, -1]
+    if not largest.any():
+        return Unmeasured(_ZERO)
+    resolved = smallest > 2 * torch.finfo(subject.dtype).eps * largest
+    return estimate.geometric_mean(torch.where(resolved, largest / smallest, torch.inf).cpu())
+
+
+_ZERO = "The Jacobian is zero: the encoder does not respond to small changes of its input."
+_NO_GRADIENT = (
+    "No gradient flows through the encoder, or it is not finite. To measure this, remove detach() "
+    "and no_grad() from it, and keep its roots and logarithms away from zero."
+)
+_NOISY_PROBES = (
+    "At some checkpoint the paper's finite differences far exceed the true derivative, so its "
+    "printed κ reflects rounding error or kinks."
+)
+_BY_DIFFERENCES = (
+    "The encoder cannot be differentiated twice, so Jacobian products are central differences."
+)

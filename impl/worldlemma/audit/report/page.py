@@ -1,0 +1,165 @@
+"""report.html: one file with no script and no link to anything outside it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import matplotlib.style
+from markupsafe import Markup, escape
+from matplotlib.figure import Figure
+
+from worldlemma._core import plot_style, wording
+from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, METRICS, PRINTED_CHANNELS
+from worldlemma.audit.report import plots, summary
+from worldlemma.audit.report.wording import TRACKS, Document, Stored, label, reason_missing
+
+_COLOURS = {
+    "as printed": plot_style.PRINTED,
+    "corrected": plot_style.CORRECTED,
+    None: plot_style.INK,
+}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A metric, or the return, across all the runs."""
+
+    name: str
+    label: str
+    track: str | None
+    meaning: str
+    measured: bool
+    """Whether any checkpoint has a value."""
+    missing: list[str]
+    """Where it was not measured, and why."""
+
+
+def render_page(runs: Sequence[Document]) -> str:
+    """The report on these runs, each a document in strict JSON."""
+    measures = _measures(runs)
+    pairs = zip(PRINTED_CHANNELS, CORRECTED_CHANNELS, strict=True)
+    identifiers = itertools.count()
+
+    def svg(figure: Figure) -> Markup:
+        return Markup(plots.to_svg(figure, f"p{next(identifiers)}"))
+
+    def profile(measure: Measure) -> Figure:
+        if len(runs) > 1:
+            strokes = [plots.run_stroke(index) for index in range(len(runs))]
+            return plots.profile(runs, measure.name, strokes, flagged=[])
+        flagged = sorted({finding["step"] for finding in runs[0].get("findings") or []})
+        return plots.profile(runs, measure.name, [plots.Stroke(_COLOURS[measure.track])], flagged)
+
+    environment = _environment()
+    environment.globals.update(svg=svg, profile=profile)
+    with matplotlib.style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": "report"}]):
+        return environment.get_template("page.html").render(
+            runs=runs,
+            measures=measures,
+            channels=[name for pair in pairs for name in pair if name in measures],
+            has_history=any(len(run["checkpoints"]) > 1 for run in runs),
+        )
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("worldlemma.audit.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number=wording.number,
+        percent=wording.percent,
+        correlation=wording.correlation,
+        step=wording.step_text,
+        counted=wording.counted,
+        joined=lambda words: wording.joined(list(words)),
+        label=label,
+        prose=_prose,
+        flattened=_flattened,
+        largest_finite=_largest_finite,
+    )
+    environment.tests["infinite"] = lambda value: value in ("inf", "-inf")
+    environment.globals.update(
+        plots=plots,
+        style=plot_style,
+        summary=summary,
+        colours=_COLOURS,
+        tracks=TRACKS,
+        metrics=METRICS,
+        reason_missing=reason_missing,
+    )
+    return environment
+
+
+def _measures(runs: Sequence[Document]) -> dict[str, Measure]:
+    """The return and the metrics that these runs record. A table gives only a few."""
+    rows = [row for run in runs for row in run["checkpoints"]]
+    entries: dict[str, tuple[str | None, str]] = {
+        "return": (None, "The agent's return at each checkpoint. Gaps are measured on it.")
+    }
+    entries |= {
+        name: (metric.track, metric.meaning)
+        for name, metric in METRICS.items()
+        if any(name in row for row in rows)
+    }
+    return {
+        name: Measure(
+            name=name,
+            label=label(name),
+            track=track,
+            meaning=meaning,
+            measured=any(row.get(name) is not None for row in rows),
+            missing=list(_missing(runs, name)),
+        )
+        for name, (track, meaning) in entries.items()
+    }
+
+
+def _missing(runs: Sequence[Document], name: str) -> Iterator[str]:
+    places: dict[str, list[str]] = {}
+    for run in runs:
+        steps: dict[str, list[int]] = {}
+        for row in run["checkpoints"]:
+            if row.get(name) is None:
+                steps.setdefault(reason_missing(row, name), []).append(row["step"])
+        for reason, lacking in steps.items():
+            place = f"in {run['name']} " if len(runs) > 1 else ""
+            if len(lacking) < len(run["checkpoints"]):
+                place += f"at {wording.steps_text(lacking)}"
+            places.setdefault(reason, []).append(place.strip())
+    for reason, where in places.items():
+        yield f"Not measured {wording.joined(where)}".strip() + f". {reason}"
+
+
+def _prose(text: str) -> Markup:
+    """Escaped text, with what stands between backticks set as code, and σ_max as a subscript."""
+    html = re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text)))
+    html = html.replace(" = ", "&nbsp;=&nbsp;")
+    return Markup(re.sub(r"σ_(max|min)", r"σ<sub>\1</sub>", html))
+
+
+def _flattened(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Nested provenance as pairs of a name and a value."""
+    for key, value in entries.items():
+        name = prefix + key.replace("_", " ")
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{name}: ")
+        elif isinstance(value, list):
+            yield name, ", ".join(map(str, value))
+        elif value is not None:
+            yield name, str(value)
+
+
+def _largest_finite(values: Iterable[Stored | None]) -> float:
+    """The scale for a column of bars."""
+    numbers = [float(value) for value in values if value is not None]
+    return max([number for number in numbers if math.isfinite(number)], default=0.0) or 1.0

@@ -1,0 +1,102 @@
+"""What an audit keeps beside its report, so that auditing again measures only what is new."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from worldlemma._core.errors import InputError
+from worldlemma._core.storage import read_json, strict_json, write_json
+from worldlemma.audit.measures.catalogue import METRICS
+
+FORMAT = 1
+_ALSO_MEASURE = (
+    *("audit/checkpoint.py", "audit/frames.py"),
+    *("dreamer/layers.py", "dreamer/model.py", "dreamer/rssm.py", "dreamer/vision.py"),
+)
+
+
+def digest(*parts: object) -> str:
+    """A name for some JSON data."""
+    return hashlib.sha256(json.dumps(strict_json(parts), sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file, or of the names and contents of a folder's files."""
+    try:
+        if path.is_dir():
+            files = sorted(file for file in path.rglob("*") if file.is_file())
+            return digest([(file.relative_to(path), file_digest(file)) for file in files])
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+@cache
+def code_digest() -> str:
+    """Identifies the code that measures, so that figures from two versions are never mixed."""
+    package = Path(__file__).parents[1]
+    files = [*package.glob("audit/measures/**/*.py"), *(package / name for name in _ALSO_MEASURE)]
+    return digest([file_digest(file) for file in sorted(files)])
+
+
+class MeasurementStore:
+    """Small JSON files, each named after all that its content depends on.
+
+    With no folder it keeps nothing. A damaged file counts as missing, and is made again.
+    """
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self.keeps = folder is not None
+
+    def get(self, key: str) -> dict[str, Any] | None:
+        """A checkpoint's figures."""
+        with suppress(KeyError, TypeError, ValueError, AttributeError):
+            stored = self._read(key)
+            row = dict(stored["row"])
+            if stored["sha256"] != digest(row):
+                return None
+            figures = {name: None if row[name] is None else float(row[name]) for name in METRICS}
+            intervals = {name: tuple(map(float, ends)) for name, ends in row["intervals"].items()}
+            return row | figures | {"intervals": intervals}
+        return None
+
+    def put(self, key: str, step: int, row: dict[str, Any]) -> None:
+        """Keep a checkpoint's figures."""
+        self._write(key, step=step, sha256=digest(row), row=row)
+
+    def note_gone(self, names: Sequence[str], steps: list[int]) -> list[str]:
+        """Record the steps audited now. A note, if earlier audits had others.
+
+        Args:
+            names: The audit's identity, and then any that it had before.
+        """
+        known = set(steps)
+        for name in names:
+            with suppress(KeyError, TypeError, ValueError):
+                known |= set(map(int, self._read(f"steps-{name}")["steps"]))
+        self._write(f"steps-{names[0]}", steps=sorted(known))
+        gone = sorted(known - set(steps))
+        if not gone:
+            return []
+        return [
+            f"An earlier audit also covered step {', '.join(map(str, gone))}, now gone or "
+            "damaged. Those figures remain in measurements/. `worldlemma watch` keeps checkpoints."
+        ]
+
+    def _read(self, name: str) -> dict[str, Any]:
+        if self._folder is not None:
+            with suppress(InputError):
+                return read_json(self._folder / f"{name}.json", newest_format=FORMAT)
+        return {}
+
+    def _write(self, name: str, **content: object) -> None:
+        if self._folder is not None:
+            write_json(self._folder / f"{name}.json", {"format": FORMAT, **content})

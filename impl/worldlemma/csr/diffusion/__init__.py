@@ -1,0 +1,1 @@
+"""Asynchronous diffusion: the process, its losses and networks, and the denoiser."""

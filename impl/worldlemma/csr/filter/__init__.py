@@ -1,0 +1,1 @@
+"""The causal state: its models, their training, and the wrappers that hand it to an agent."""

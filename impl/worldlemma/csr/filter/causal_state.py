@@ -1,0 +1,361 @@
+"""The causal state of a noisy, partly observed process.
+
+Action t follows observation t, and reward t follows action t. Wherever episodes are passed, an
+(N, T, ·) array and a list of (T, ·) arrays of any lengths both do, and results take the same form.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from worldlemma._core.devices import resolve_device
+from worldlemma._core.errors import InputError
+from worldlemma._core.progress import Progress, silent
+from worldlemma._core.storage import write_file
+from worldlemma.csr import checks, saving
+from worldlemma.csr.checks import Array
+from worldlemma.csr.diffusion.networks import seeded_weights
+from worldlemma.csr.episodes import Episode, Windows, action_vectors, as_episodes, as_replay
+from worldlemma.csr.filter import spaces
+from worldlemma.csr.filter.corrected import CorrectedModel
+from worldlemma.csr.filter.health import CollapseWarning, Health, assess
+from worldlemma.csr.filter.learner import Learner
+from worldlemma.csr.filter.printed import PrintedModel
+from worldlemma.csr.filter.quick import QuickStep
+from worldlemma.csr.filter.replaying import Replayed, replay_episodes
+from worldlemma.csr.filter.settings import DEFAULT_FEATURES, Settings
+from worldlemma.csr.training import learning
+
+_UPDATES_BEFORE_JUDGING = 100  # the codes begin near zero, which is not a collapse
+
+
+class Step(NamedTuple):
+    """The filter's answer to one observation from each of B environments."""
+
+    features: Array
+    """(B, feature_dim), float32: what the agent acts on."""
+    denoised: Array
+    """(B, obs_dim), in the observations' units."""
+    state: Tensor
+    """(B, state_dim): pass it to the next call."""
+
+
+class CausalStateFilter:
+    """Learns, from noisy experience alone, a state that an RL algorithm can act on.
+
+    Args:
+        obs_dim: Channels of an observation.
+        action_dim: Length of an action, or the number of discrete actions. May be 0.
+        noise_std: The sensor noise, one value or one per channel. None estimates it in `fit`.
+        reward_noise_std: The noise on rewards. None leaves rewards as they are.
+        seed: Fixes every random choice. No global generator is used.
+        device: Where to compute: the CPU by default, even beside a GPU, since a single step is
+            quickest there. None picks CUDA when present.
+        variant: "corrected", or "paper" for the method as printed.
+        delta: The paper's noise intensity. It replaces both noise levels by that of step δ.
+        features: What the agent gets, in order: any of "observation" (denoised, standardised),
+            "memory" (the LSTM's output) and "causal" (the bisimulation codes).
+        denoise_observations: Whether to learn the observation denoiser.
+        bisimulation: Whether to learn the bisimulation codes.
+        score: "mixture" (default), "mlp" or "unet" (the paper's default).
+        loss: "likelihood" (default; the mixture only) or "two-term" (Eq. 5 corrected).
+        memory_dim: Width of the LSTM.
+        hidden_dim: Width of the perceptrons: 64, or the paper's 256.
+        causal_dim: Length of a bisimulation code, or of the paper's latent.
+        c_r: The metric's weight on rewards (Eq. 12).
+        c_t: The metric's weight on transitions.
+        learning_rate: Adam's: 3e-3, or the paper's 3e-4.
+    """
+
+    def __init__(
+        self,
+        obs_dim: int,
+        action_dim: int,
+        *,
+        noise_std: float | Sequence[float] | Array | None = None,
+        reward_noise_std: float | None = None,
+        seed: int = 0,
+        device: str | torch.device | None = "cpu",
+        variant: str = "corrected",
+        delta: int | None = None,
+        features: Sequence[str] = DEFAULT_FEATURES,
+        denoise_observations: bool = True,
+        bisimulation: bool = True,
+        score: str | None = None,
+        loss: str | None = None,
+        memory_dim: int = 64,
+        hidden_dim: int | None = None,
+        causal_dim: int = 16,
+        c_r: float = 0.1,
+        c_t: float = 0.9,
+        learning_rate: float | None = None,
+    ) -> None:
+        self.obs_dim = checks.whole_number(obs_dim, "obs_dim", 1, checks.MAX_CHANNELS)
+        self.action_dim = checks.whole_number(action_dim, "action_dim", 0, checks.MAX_CHANNELS)
+        score, loss = checks.score_and_loss(variant, score, loss)
+        printed = variant == "paper"
+        usual_width, usual_rate = (256, 3e-4) if printed else (64, 3e-3)
+        self.settings = Settings(
+            obs_dim=self.obs_dim,
+            action_dim=self.action_dim,
+            noise_std=None if noise_std is None else tuple(checks.noise_levels(noise_std, obs_dim)),
+            reward_noise_std=reward_noise_std,
+            seed=checks.whole_number(seed, "seed", 0, 2**63 - 1),
+            variant=variant,
+            delta=delta,
+            features=(features,) if isinstance(features, str) else tuple(features or ()),
+            denoise_observations=bool(denoise_observations),
+            bisimulation=bool(bisimulation),
+            score=score,
+            loss=loss,
+            memory_dim=memory_dim,
+            hidden_dim=usual_width if hidden_dim is None else hidden_dim,
+            causal_dim=causal_dim,
+            c_r=c_r,
+            c_t=c_t,
+            learning_rate=usual_rate if learning_rate is None else learning_rate,
+        )
+        self.device = resolve_device(device)
+        generator = torch.Generator().manual_seed(self.settings.seed)
+        with learning(), seeded_weights(self.settings.seed):
+            self.model = (
+                PrintedModel(self.settings, generator) if printed else CorrectedModel(self.settings)
+            ).to(self.device)
+        self.feature_dim, self.state_dim = self.model.feature_dim, sum(self.model.state_sizes)
+        self.last_health: Health | None = None
+        """As measured at the end of the latest `fit` or `learn`, from 100 updates on."""
+        self._learner = Learner(self.model, generator)
+        self._quick: tuple[int, QuickStep | None] = -1, None
+
+    @classmethod
+    def for_env(cls, env: Any, **options: Any) -> Self:
+        """A filter sized for a Gymnasium environment, single or vector."""
+        return cls(*spaces.sizes_of(env), **options)
+
+    @property
+    def revision(self) -> int:
+        """The number of updates so far. Features are comparable only within one revision."""
+        return self._learner.updates
+
+    @property
+    def fitted(self) -> bool:
+        """Whether there has been any training."""
+        return self.revision > 0
+
+    @property
+    def noise_std(self) -> Array | None:
+        """The sensor noise (obs_dim,) in use: given, estimated or set by δ. None before `fit`."""
+        denoiser = self.model.observation_denoiser
+        if denoiser is None or not self.fitted:
+            return None
+        return np.resize(denoiser.noise_std.cpu().numpy(), self.obs_dim)
+
+    def fit(
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        *,
+        updates: int | None = None,
+        progress: Progress = silent,
+    ) -> Self:
+        """Learn offline. The first call fixes the units and the noise; later calls train on.
+
+        `updates` defaults to a number that grows with the data, up to 1,500.
+        """
+        episodes = self._episodes(observations, actions, rewards)
+        self._learner.fit(episodes, updates, progress)
+        self._watch(episodes)
+        return self
+
+    def learn(
+        self, episodes: Sequence[Episode], *, updates: int = 15, fresh: int = 0
+    ) -> dict[str, float]:
+        """Lines 7-10 of Algorithm 1: `updates` steps on a replay. Returns the mean losses.
+
+        The last `fresh` episodes must be new to the filter. They are first used to weigh its
+        linear path against its network.
+        """
+        losses, sample = self._learner.learn(as_replay(episodes), updates, fresh)
+        self._watch(sample)
+        return losses
+
+    def update(self, windows: Windows) -> dict[str, float]:
+        """One gradient step on a batch of your own choosing. Returns the losses."""
+        return self._learner.update(windows)
+
+    def initial_state(self, count: int = 1) -> Tensor:
+        """The state (count, state_dim) before an episode: zeros. Zero a row to restart it."""
+        if isinstance(count, Tensor | np.ndarray) and not count.ndim:  # such as a mask's sum
+            count = count.item()
+        count = checks.whole_number(count, "count", 0)
+        return torch.zeros(count, self.state_dim, dtype=torch.float32, device=self.device)
+
+    def step(self, state: Tensor, observations: Any, previous_actions: Any) -> Step:
+        """Take in observations (B, obs_dim) and the actions that led to them.
+
+        The action is ignored in rows where an episode starts.
+        """
+        seen = checks.finite_array(observations, "observations")
+        done = self._actions(state, previous_actions)
+        if seen.shape != (len(state), self.obs_dim):
+            raise InputError(
+                f"observations has shape {seen.shape}; this state needs {len(state), self.obs_dim}."
+            )
+        if quick := self._quick_step():
+            found, clean, rows = quick.step(state.detach().numpy(), seen.astype(np.float64), done)
+            state = torch.from_numpy(rows)
+        else:
+            with torch.no_grad():
+                *results, state = self.advance(state, self._tensor(seen), self._tensor(done))
+            found, clean = (result.cpu().numpy() for result in results)
+        checks.no_overflow(found, clean)
+        return Step(found, checks.float_like(clean, seen), state)
+
+    def step_reward(self, state: Tensor, actions: Any, rewards: Any) -> Array:
+        """Denoise the rewards (B,) of actions that were chosen in `state`."""
+        paid, done = checks.finite_array(rewards, "rewards"), self._actions(state, actions)
+        if paid.shape != (len(state),):
+            raise InputError(f"rewards has shape {paid.shape}; this state needs ({len(state)},).")
+        if quick := self._quick_step():
+            clean = quick.step_reward(state.detach().numpy(), done, paid)
+        else:
+            with torch.no_grad():
+                given = self.model.latent(state), self._tensor(done), self._tensor(paid)
+                clean = self.model.denoise_rewards(*given).cpu().numpy()
+        checks.no_overflow(clean)
+        return checks.float_like(clean, paid)
+
+    def advance(
+        self, state: Tensor, observations: Tensor, previous_actions: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`step` on tensors, differentiable and unchecked: features, denoised and state."""
+        result = self.model(state, observations.double()[:, None], previous_actions[:, None])
+        return result.features[:, 0], result.denoised[:, 0], result.state
+
+    def anticipate(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The features and rewards expected to follow `actions`, on tensors and unchecked."""
+        return self.model.anticipate(state, actions)
+
+    def replay(self, episodes: Sequence[Episode]) -> list[Replayed]:
+        """Everything about each stored episode under the present weights, in one batched pass."""
+        if not (episodes := as_replay(episodes)):
+            return []
+        return replay_episodes(self.model, self._episodes(*zip(*episodes, strict=True)))
+
+    def denoise(self, observations: Any, actions: Any = None) -> Any:
+        """Estimates of the clean observations. Step t uses nothing later than observation t."""
+        return _like(observations, [each.denoised for each in self._run(observations, actions)])
+
+    def denoise_rewards(self, observations: Any, actions: Any, rewards: Any) -> Any:
+        """Estimates of the clean rewards. Reward t uses nothing later than itself."""
+        replayed = self._run(observations, actions, rewards)
+        return _like(observations, [each.rewards for each in replayed])
+
+    def encode(self, observations: Any, actions: Any = None) -> Any:
+        """The features (N, T, feature_dim) that an agent would have been given."""
+        return _like(observations, [each.features for each in self._run(observations, actions)])
+
+    def causal_states(self, observations: Any, actions: Any = None) -> Any:
+        """Codes (N, T, causal_dim) whose Euclidean distances estimate the metric of Eq. 12."""
+        if not self.settings.bisimulation:
+            raise InputError("This filter has bisimulation=False, so it has learned no distances.")
+        with torch.no_grad():
+            codes = [
+                self.model.codes(torch.from_numpy(each.latents).to(self.device)).cpu().numpy()
+                for each in self._run(observations, actions)
+            ]
+        return _like(observations, codes)
+
+    def health(self, observations: Any, actions: Any = None) -> Health:
+        """The spread and rank of the state on these episodes, and whether it has collapsed."""
+        return self._health(self._episodes(observations, actions, None))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one safetensors file, from which training continues exactly."""
+        write_file(Path(path), self.to_bytes())
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], *, device: str | torch.device | None = "cpu") -> Self:
+        """Read a file that `save` wrote."""
+        return cls._unpack(saving.read(Path(path)), str(path), device)
+
+    def to_bytes(self) -> bytes:
+        """What `save` writes."""
+        description = {"settings": asdict(self.settings), "updates": self.revision}
+        return saving.pack("CausalStateFilter", description, self._learner.tensors())
+
+    @classmethod
+    def from_bytes(cls, content: bytes, *, device: str | torch.device | None = "cpu") -> Self:
+        """The inverse of `to_bytes`."""
+        return cls._unpack(content, "the given bytes", device)
+
+    @classmethod
+    def _unpack(cls, content: bytes, source: str, device: str | torch.device | None) -> Self:
+        device = resolve_device(device)
+        with saving.unpacked(content, "CausalStateFilter", source) as (description, tensors):
+            loaded = cls(**description["settings"], device=device)
+            loaded._learner.restore(tensors, description["updates"])
+        return loaded
+
+    def _episodes(self, observations: Any, actions: Any, rewards: Any) -> list[Episode]:
+        return as_episodes(observations, actions, rewards, self.obs_dim, self.action_dim)
+
+    def _run(self, observations: Any, actions: Any, rewards: Any = None) -> list[Replayed]:
+        episodes = self._episodes(observations, actions, rewards)
+        if not self.fitted:
+            raise InputError("The filter has not learned anything yet. Call fit first.")
+        return replay_episodes(self.model, episodes)
+
+    def _tensor(self, values: Array) -> Tensor:
+        return torch.from_numpy(np.array(values, np.float64)).to(self.device)
+
+    def _actions(self, state: Tensor, actions: Any) -> Array:
+        if not isinstance(state, Tensor) or state.shape[1:] != (self.state_dim,):
+            raise InputError("`state` must come from this filter's initial_state or step.")
+        vectors = action_vectors(actions, 1, self.action_dim)
+        if len(vectors) != len(state):
+            raise InputError(f"There are {len(vectors)} actions for {len(state)} rows of state.")
+        return vectors
+
+    def _quick_step(self) -> QuickStep | None:
+        """The NumPy form of the model, if it has one. Renewed, as a copy's views go stale."""
+        if self.device.type != "cpu" or self.settings.score != "mixture":
+            return None
+        if isinstance(self.model, CorrectedModel) and self._quick[0] != self.revision:
+            self._quick = self.revision, QuickStep(self.model)
+        return self._quick[1]
+
+    @torch.no_grad()
+    def _health(self, episodes: Sequence[Episode], *, constant_rewards: bool = False) -> Health:
+        latents = np.concatenate([each.latents for each in replay_episodes(self.model, episodes)])
+        codes = None
+        if isinstance(self.model, CorrectedModel) and self.model.metric is not None:
+            codes = self.model.metric.embed(torch.from_numpy(latents).to(self.device)).cpu().numpy()
+        observations = np.concatenate([each.observations for each in episodes])
+        return assess(observations, latents, codes, constant_rewards=constant_rewards)
+
+    def _watch(self, episodes: Sequence[Episode]) -> None:
+        """Measure health on a sample, and warn when a collapse begins."""
+        if self.revision < _UPDATES_BEFORE_JUDGING:
+            return
+        constant = len(np.unique(np.concatenate([each.rewards for each in episodes]))) == 1
+        health = self._health(self._learner.sample(episodes), constant_rewards=constant)
+        before, self.last_health = self.last_health, health
+        if self.last_health.reason and not (before and before.collapsed):
+            warnings.warn(self.last_health.reason, CollapseWarning, stacklevel=3)
+
+
+def _like(episodes: Any, results: list[Array]) -> Any:
+    """A list for a list of episodes, and an array for an array."""
+    rectangular = len(getattr(episodes, "shape", ())) > 1
+    return np.stack(results) if rectangular else results

@@ -1,0 +1,149 @@
+"""Training a filter's model: offline on a data set, or a few updates at a time on a replay."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from worldlemma._core.errors import InputError
+from worldlemma._core.progress import Progress
+from worldlemma.csr import checks, saving
+from worldlemma.csr.episodes import (
+    Episode,
+    Windows,
+    action_vectors,
+    as_episodes,
+    pieces,
+    sample_stretches,
+    stack,
+)
+from worldlemma.csr.filter.model import Batch, Model
+from worldlemma.csr.linear.statespace import HORIZON
+from worldlemma.csr.training import Descent, annealed, learning
+
+_WINDOWS = 16
+_WINDOW_LENGTH = 40
+_MAX_HELD_OUT = 100  # stretches
+
+
+class Learner:
+    """Owns everything that training changes besides the weights."""
+
+    def __init__(self, model: Model, generator: torch.Generator) -> None:
+        self.model, self.generator, self.descent = model, generator, Descent(model)
+        self.settings = model.settings
+        self.updates = 0
+
+    def fit(self, episodes: Sequence[Episode], updates: int | None, progress: Progress) -> None:
+        """Train on nine tenths of the checked episodes, and weigh the two paths on the rest."""
+        steps = sum(len(episode.observations) for episode in episodes)
+        if steps == len(episodes):
+            raise InputError("Every episode has one step. Use Denoiser for independent samples.")
+        if updates is None:
+            updates = int(np.clip(steps // 12, 100, 1500))
+        updates = checks.whole_number(updates, "updates", 1)
+        stretches = pieces(episodes, int(np.clip(steps // 20, _WINDOW_LENGTH, HORIZON)))
+        stretches = [stretches[i] for i in self._numpy_generator().permutation(len(stretches))]
+        count = min(len(stretches) // 10, _MAX_HELD_OUT)
+        held_out, seen = stretches[:count] or stretches, stretches[count:]
+
+        progress("Fitting the linear path", 0, updates)
+        if not self.updates:
+            self.model.calibrate(episodes)
+        self.model.identify(seen)
+        for update, windows in enumerate(self._batches(seen, updates)):
+            rate = self.settings.learning_rate
+            if self.settings.variant != "paper":
+                rate = annealed(rate, update, updates)
+            self._descend(self._batch(stack(windows)), rate)
+            progress("Training the filter", update + 1, updates)
+        self.model.reweigh(self._batch(stack(held_out)), self.generator, forget=True)
+
+    def learn(
+        self, episodes: Sequence[Episode], updates: int, fresh: int
+    ) -> tuple[dict[str, float], list[Episode]]:
+        """Train on a replay, checking only what is drawn. Returns mean losses and a sample."""
+        self._require_fit()
+        updates = checks.whole_number(updates, "updates", 1)
+        if checks.whole_number(fresh, "fresh", 0, len(episodes)):
+            unseen = pieces(self._checked(episodes[-fresh:]), HORIZON)[-_MAX_HELD_OUT:]
+            self.model.reweigh(self._batch(stack(unseen)), self.generator, forget=False)
+        history: dict[str, list[float]] = {}
+        for drawn in self._batches(episodes, updates):
+            windows = self._checked(drawn)
+            for name, value in self.update(stack(windows)).items():
+                history.setdefault(name, []).append(value)
+        return {name: float(np.mean(values)) for name, values in history.items()}, windows
+
+    def update(self, windows: Windows) -> dict[str, float]:
+        """One step at the full learning rate."""
+        self._require_fit()
+        if not all(hasattr(windows, name) for name in Windows._fields):
+            raise InputError(f"Got a {type(windows).__name__}. Pass what sample_windows returns.")
+        return self._descend(self._batch(windows), self.settings.learning_rate)
+
+    def sample(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """One batch's worth of stretches."""
+        return self._batches(episodes, 1)[0]
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The weights, the optimiser's moments and the generator's state."""
+        return {
+            **saving.prefixed("model.", self.model.state_dict()),
+            **saving.prefixed("optimiser.", self.descent.moments()),
+            "generator": self.generator.get_state(),
+        }
+
+    def restore(self, tensors: Mapping[str, Tensor], updates: int) -> None:
+        """Take up what `tensors` gave."""
+        saving.restore(self.model, saving.under("model.", tensors))
+        self.descent.restore(saving.under("optimiser.", tensors))
+        self.generator.set_state(tensors["generator"].clone())
+        self.updates = checks.whole_number(updates, "updates", 0)
+
+    def _require_fit(self) -> None:
+        if not self.updates:
+            raise InputError("Call fit once first, on some early episodes: it fixes the units.")
+
+    def _checked(self, episodes: Sequence[Episode]) -> list[Episode]:
+        observations, actions, rewards = zip(*episodes, strict=True)
+        sizes = self.settings.obs_dim, self.settings.action_dim
+        return as_episodes(observations, actions, rewards, *sizes)
+
+    def _numpy_generator(self) -> np.random.Generator:
+        return np.random.default_rng(int(torch.randint(2**62, (), generator=self.generator)))
+
+    def _batches(self, episodes: Sequence[Episode], count: int) -> list[list[Episode]]:
+        """`count` batches, drawn together so that the replay is gone through once."""
+        total = count * _WINDOWS
+        drawn = sample_stretches(episodes, total, _WINDOW_LENGTH, self._numpy_generator())
+        return [drawn[first : first + _WINDOWS] for first in range(0, total, _WINDOWS)]
+
+    def _batch(self, windows: Windows) -> Batch:
+        values = [
+            checks.finite_array(windows.observations, "observations"),
+            action_vectors(windows.actions, 2, self.settings.action_dim),
+            checks.finite_array(windows.rewards, "rewards"),
+        ]
+        masks = [np.array(mask, bool) for mask in (windows.observed, windows.acted)]
+        shapes = [part.shape for part in (*values, *masks)]
+        steps = shapes[3]
+        needed = [(*steps, self.settings.obs_dim), (*steps, self.settings.action_dim), *[steps] * 3]
+        if shapes != needed or not masks[0].any():
+            raise InputError(f"The windows have shapes {shapes}. They need {needed}, and a step.")
+        device = next(self.model.parameters()).device
+        arrays = [*(np.array(part, np.float64) for part in values), *masks]
+        with learning():
+            return Batch(*(torch.from_numpy(array).to(device) for array in arrays))
+
+    def _descend(self, batch: Batch, learning_rate: float) -> dict[str, float]:
+        with learning():
+            terms = self.model.losses(batch, self.generator)
+            if terms:
+                total = torch.stack([term.float() for term in terms.values()]).sum()
+                self.descent.step(total, learning_rate)
+        self.updates += 1
+        return {name: term.item() for name, term in terms.items()}

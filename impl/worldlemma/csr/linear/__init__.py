@@ -1,0 +1,1 @@
+"""Linear-Gaussian models: fitting them, filtering with them, and the noise that they imply."""

@@ -1,0 +1,1 @@
+"""The trainers whose run folders can be opened."""

@@ -1,0 +1,25 @@
+"""The auditor and the golden cases, in the forms that the spec's claims take."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from worldlemma import audit_encoder
+
+
+def audit_around(encoder, point, device="cpu", **options):
+    """Audit on a tiny cloud about one point, which spans every direction."""
+    offsets = 1e-7 * np.random.default_rng(0).standard_normal((len(point) + 4, len(point)))
+    return audit_encoder(encoder, torch.tensor(point + offsets, device=device), **options)
+
+
+def golden(kind):
+    """Parametrise a test by the `inputs` and `expected` of each golden case of one kind."""
+    cases = json.loads((Path(__file__).parents[2] / "golden/audit.json").read_bytes())["cases"]
+    chosen = [case for case in cases if case["kind"] == kind]
+    assert chosen, kind
+    rows = [pytest.param(case["inputs"], case["expected"], id=case["id"]) for case in chosen]
+    return pytest.mark.parametrize(("inputs", "expected"), rows)

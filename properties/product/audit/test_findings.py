@@ -1,0 +1,133 @@
+"""Findings: the rules, on made-up histories."""
+
+import pytest
+import torch
+
+from worldlemma.audit.findings import diagnose, verdict
+from worldlemma.audit.measures.layers import inspect_layers
+
+LAYER = {
+    "name": "conv",
+    "dead": 0.0,
+    "copied": 0.0,
+    "rank": 30.0,
+    "full_rank": 32,
+    "roughness": 0.9,
+}
+HEALTHY = {
+    "units": 256,
+    "spread": 5.0,
+    "condition": 100.0,
+    "effective_rank": 40.0,
+    "sigma_max": 1.0,
+    "dormant": 0.02,
+    "duplicated": 0.0,
+    "tc_score": 0.5,
+    "aliasing": 0.8,
+    "layers": [LAYER],
+}
+
+
+def run_of(*changes):
+    return [HEALTHY | change | {"step": step} for step, change in enumerate(changes, start=1)]
+
+
+def found(*changes, **options):
+    """The position and the kind of each finding."""
+    return [(f.step - 1, f.kind) for f in diagnose(run_of(*changes), **options)]
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"spread": 0.5}, "collapse"),
+        ({"condition": 5e3}, "collapse"),
+        ({"effective_rank": 5.0}, "collapse"),
+        ({"sigma_max": 10.0}, "stretch"),
+        ({"dormant": 0.25}, "dead_units"),
+        ({"duplicated": 0.25}, "entanglement"),
+        ({"tc_score": 1.2}, "entanglement"),
+        ({"aliasing": 1.6}, "symmetry"),
+        ({"layers": [LAYER | {"rank": 8.0}]}, "collapse"),
+        ({"layers": [LAYER | {"dead": 0.25}]}, "dead_units"),
+        ({"layers": [LAYER | {"copied": 0.25}]}, "entanglement"),
+    ],
+)
+def test_two_checkpoints_show_what_one_cannot(change, kind):
+    assert found({}, change) == [(1, kind)]
+    assert found(change) == []
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"spread": 0.0, "effective_rank": None, "condition": None}, "collapse"),
+        ({"condition": float("inf")}, "collapse"),
+        ({"effective_rank": 1.1}, "collapse"),
+        ({"dormant": 0.6}, "dead_units"),
+        ({"duplicated": 0.9}, "entanglement"),
+        ({"aliasing": 3.0}, "symmetry"),
+        ({"layers": [LAYER | {"rank": 2.0}]}, "collapse"),
+        ({"layers": [LAYER | {"rank": 2.0, "roughness": 1.9}]}, "symmetry"),
+    ],
+)
+def test_a_gross_fault_needs_no_history(change, kind):
+    assert found(change) == [(0, kind)]
+
+
+def test_a_lasting_fault_is_found_each_time_and_recovery_is_no_fault():
+    muted = {"spread": 0.05, "sigma_max": 0.01}
+    rows = run_of({}, muted, muted, {})
+    assert found({}, muted, muted, {}) == [(1, "collapse"), (2, "collapse")]
+    assert "from 5 at step 1 to 0.05" in diagnose(rows)[1].evidence[0]
+    assert "2 of 4 checkpoints, but not the last" in verdict(rows, diagnose(rows))
+
+
+def test_a_slow_decline_adds_up():
+    assert found(*({"spread": 5 / 2**k} for k in range(4))) == [(3, "collapse")]
+
+
+def test_a_fault_from_the_start_does_not_hide_a_later_one():
+    idle = {"dormant": 0.6}
+    assert (1, "stretch") in found(idle, idle | {"sigma_max": 50.0})
+
+
+def test_stretch_leads_when_the_whole_latent_is_magnified():
+    magnified = {"sigma_max": 50.0, "spread": 250.0, "dormant": 0.3}
+    assert found({}, magnified) == [(1, "stretch"), (1, "dead_units")]
+
+
+@pytest.mark.parametrize(("sign", "roughness"), [(1, 0), (-1, 2)])
+def test_roughness_runs_from_flat_filters_to_checkerboards(sign, roughness):
+    layer, taps = torch.nn.Conv2d(3, 4, 4), torch.tensor([1.0, sign, 1, sign])
+    layer.weight.data[:] = taps.outer(taps)
+    assert inspect_layers(lambda: layer(torch.ones(3, 4, 4)), None)[0]["roughness"] == roughness
+
+
+def test_early_learning_is_no_collapse():
+    assert found({}, {"effective_rank": 5.0, "spread": 30.0}) == []
+
+
+def test_unmeasured_figures_are_no_evidence():
+    blank = dict.fromkeys(("condition", "sigma_max", "duplicated", "tc_score", "aliasing"))
+    assert found(blank, {}, blank) == []
+
+
+def test_probabilities_are_judged_on_history_alone():
+    assert found({"dormant": 0.6}, {"dormant": 0.9}, nulls=False) == [(1, "dead_units")]
+
+
+def test_layers_are_described_without_their_zero_and_copied_filters():
+    network = torch.nn.ModuleDict({"used": torch.nn.Linear(6, 8), "idle": torch.nn.Linear(6, 8)})
+    network["used"].weight.data = torch.eye(6)[[0, 1, 2, 3, 3, 0, 0, 0]]
+    network["used"].weight.data[5:] = 0
+    assert inspect_layers(lambda: network["used"](torch.ones(6)), network) == [
+        {
+            "name": "used",
+            "dead": 3 / 8,
+            "copied": 2 / 8,
+            "rank": pytest.approx(4),
+            "full_rank": 4,
+            "roughness": None,
+        }
+    ]

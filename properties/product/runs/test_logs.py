@@ -1,0 +1,117 @@
+"""Returns from logs that were torn, resumed or counted in other units."""
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from properties.product.runs import official_oracles, writers
+from worldlemma import audit_run, open_run
+from worldlemma.runs.formats import limits
+from worldlemma.runs.logs import read_event_returns, read_jsonl_returns
+
+CLEAN = b'{"step": 10, "r": 1.5}\n{"step": 10, "r": 2}\n{"step": 15}\n{"step": 20, "r": -1.0}\n'
+
+
+def entries(returns):
+    return list(zip(returns.steps.tolist(), returns.values.tolist(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        (CLEAN, None),
+        (b"\xef\xbb\xbf" + CLEAN.replace(b"\n", b"\r\n\r\n"), None),
+        (CLEAN.replace(b"\n", b"\r"), None),
+        (CLEAN + b'{"step": "30", "r": 1}', "unreadable"),
+        (CLEAN + b'{"step": 30, "r": 1', "torn"),
+        (CLEAN.replace(b'{"step": 15}\n', b'{"step": 15, "lo'), "torn"),
+        (CLEAN + b"\x00\xff\n" + b"[" * 10_000, "torn"),
+        (CLEAN + b'{"step": 30, "r": NaN}\n{"step": 40, "r": "high"}', "not finite"),
+        (CLEAN.replace(b'{"step": 15}', b'{"step": 99, "r": 7}\n{"step": 15}'), "resume"),
+    ],
+    ids=[
+        "clean",
+        "bom-crlf",
+        "cr",
+        "no-step",
+        "torn-end",
+        "torn-resumed",
+        "junk",
+        "nan",
+        "steps-back",
+    ],
+)
+def test_an_untidy_log_gives_the_clean_ones_returns(tmp_path, content, note):
+    (tmp_path / "log").write_bytes(content)
+    notes = []
+    returns = read_jsonl_returns(tmp_path / "log", "r", notes=notes)
+    assert entries(returns) == [(10, 1.5), (10, 2.0), (20, -1.0)]
+    assert [note in text for text in notes] == ([True] if note else [])
+
+
+@given(steps=st.lists(st.integers(0, 9), min_size=1, max_size=12))
+def test_an_entry_stands_unless_training_later_went_back_before_it(tmp_path_factory, steps):
+    path = tmp_path_factory.getbasetemp() / "resumed.jsonl"
+    writers.write_rows(path, [{"step": step, "r": i} for i, step in enumerate(steps)])
+    standing = [(step, i) for i, step in enumerate(steps) if step == min(steps[i:])]
+    assert entries(read_jsonl_returns(path, "r")) == standing
+
+
+def test_logged_frames_are_divided_by_the_action_repeat(tmp_path):
+    writers.write_current(tmp_path)
+    config = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    config |= {"task": "atari_pong", "env": {"atari": {"repeat": 4}, "dmc": {"repeat": 2}}}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    (tmp_path / "scores.jsonl").unlink()
+    rows = [{"step": 4 * step, "episode/score": value} for step, value in writers.RETURNS]
+    writers.write_rows(tmp_path / "metrics.jsonl", rows)
+    run = open_run(tmp_path)
+    assert (entries(run.returns), run.checkpoints[0].step) == (writers.RETURNS, writers.STEP)
+    assert "action repeat of 4" in run.returns.source
+
+
+def test_an_audit_states_the_window_unit_and_count_of_each_return(tmp_path):
+    writers.write_current(tmp_path)
+    writers.save_folder(tmp_path, 2000, writers.weights_of(official_oracles.Current))
+    config = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config | {"env": {"game": {"repeat": 4}}}))
+    episodes = [(500, 50), (650, 1), (650, 2), (800, 6), (900, 50)]
+    rows = "".join(f'{{"step": {4 * step}, "episode/score": {r}}}\n' for step, r in episodes)
+    (tmp_path / "scores.jsonl").write_text(rows + '{"step": 8000, "episode/score": 1')
+
+    audit = audit_run(tmp_path, return_window=100, device="cpu")
+    scored, empty = audit["checkpoints"]
+    assert (scored["step"], scored["return"], scored["episodes"]) == (writers.STEP, 3, 3)
+    assert (empty["return"], empty["episodes"]) == (None, 0)
+    assert "within 100 steps" in empty["unmeasured"]["return"]
+    assert audit["provenance"]["returns"]["window"] == 100
+    assert "steps count the agent's actions" in audit["provenance"]["returns"]["source"]
+    assert any("torn" in note for note in audit["notes"])
+
+
+@pytest.mark.parametrize("trainer", writers.WRITERS)
+def test_every_trainers_returns_say_what_a_step_is(tmp_path, trainer):
+    writers.WRITERS[trainer](tmp_path)
+    unit = "frames" if trainer == "dreamerv3-torch" else "the agent's actions"
+    assert f"steps count {unit}" in open_run(tmp_path).returns.source
+
+
+def test_no_logged_return_is_missing_rather_than_zero(tmp_path, monkeypatch):
+    writers.write_current(tmp_path)
+    monkeypatch.setattr(limits, "LOG_LINE_BYTES", 20)
+    run = open_run(tmp_path)
+    assert run.returns is None
+    assert any("bytes in a line" in note for note in run.notes)
+    (tmp_path / "scores.jsonl").write_text("")
+    assert open_run(tmp_path).returns is None
+
+
+def test_events_continue_across_files_and_stop_at_a_torn_record(tmp_path):
+    first, second, notes = tmp_path / "events.1", tmp_path / "events.2", []
+    writers.write_events(first, [("r", 10, 1), ("r/other", 15, 9), ("r", 30, 9)])
+    writers.write_events(second, [("r", 20, 2), ("r", 40, 9)])
+    second.write_bytes(second.read_bytes()[:-3])
+    returns = read_event_returns([first, second], "r", entry="a mean", notes=notes)
+    assert entries(returns) == [(10, 1), (20, 2)]
+    assert len(notes) == 2

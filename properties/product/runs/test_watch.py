@@ -1,0 +1,168 @@
+"""`worldlemma watch` keeps complete checkpoints, and `open_run` finds them."""
+
+import errno
+import json
+import os
+import shutil
+import time
+
+import numpy as np
+import pytest
+
+from properties.product.runs import official_oracles, torch_oracles, writers
+from properties.product.runs.reference import deviations
+from properties.product.runs.writers import STEP
+from worldlemma import open_run
+
+STORE = "worldlemma-kept"
+
+
+def steps(folder):
+    return [checkpoint.step for checkpoint in open_run(folder).checkpoints]
+
+
+def outside_the_store(folder):
+    return {
+        path: file for path, file in writers.snapshot(folder).items() if STORE not in path.parts
+    }
+
+
+@pytest.mark.parametrize("trainer", writers.WRITERS)
+def test_a_copy_outlives_its_original_and_nothing_else_changes(tmp_path, command, trainer):
+    reference = writers.WRITERS[trainer](tmp_path)
+    before, original = writers.snapshot(tmp_path), open_run(tmp_path).checkpoints[0].path
+    result = command("watch", tmp_path, "--once")
+    assert (result.status, result.out.startswith(f"Kept step {STEP}")) == (0, True)
+    assert outside_the_store(tmp_path) == before
+    assert steps(tmp_path) == [STEP]
+
+    kept = writers.snapshot(tmp_path)
+    assert "No new checkpoint" in command("watch", tmp_path, "--once").out
+    assert writers.snapshot(tmp_path) == kept
+
+    original.unlink()
+    run = open_run(tmp_path)
+    assert [checkpoint.step for checkpoint in run.checkpoints] == [STEP]
+    assert max(deviations(run.checkpoints[0].load(), reference).values()) < 1e-4
+    assert np.array_equal(run.replay.sample(1, 5, 0).observations[0], reference["image"])
+
+
+def test_a_live_run_is_followed_from_an_empty_folder(tmp_path, command, monkeypatch):
+    weights = writers.weights_of(official_oracles.Current)
+
+    def training():
+        writers.write_current(tmp_path)
+        yield
+        (old,) = tmp_path.glob("ckpt/*")
+        save = writers.save_folder(tmp_path, 900, weights, done=False)
+        yield
+        assert len(list(tmp_path.glob(f"{STORE}/*.pkl"))) == 1
+        (save / "done").touch()
+        shutil.rmtree(old)
+        yield
+        shutil.rmtree(save)
+        raise KeyboardInterrupt
+
+    stages = training()
+    monkeypatch.setattr(time, "sleep", lambda seconds: next(stages))
+    result = command("watch", tmp_path, "--interval", 0.5)
+    assert (result.status, result.out.count("Kept step")) == (0, 2)
+    assert steps(tmp_path) == [STEP, 900]
+
+
+def test_a_half_written_file_is_not_kept(tmp_path, command):
+    writers.write_torch(tmp_path)
+    latest = tmp_path / "latest.pt"
+    latest.write_bytes(latest.read_bytes()[:-100])
+    assert "Not kept" in command("watch", tmp_path, "--once").out
+    assert not (tmp_path / STORE).exists()
+
+
+def test_a_file_overwritten_during_the_copy_is_not_kept(tmp_path, command, monkeypatch):
+    writers.write_torch(tmp_path)
+
+    def overwritten_meanwhile(source, target, length):
+        target.write(source.read(100))
+        (tmp_path / "latest.pt").write_bytes(b"PK")
+
+    monkeypatch.setattr(shutil, "copyfileobj", overwritten_meanwhile)
+    assert "changed while" in command("watch", tmp_path, "--once").out
+    assert not list((tmp_path / STORE).iterdir())
+
+
+def test_an_overwritten_latest_pt_is_kept_once_at_each_step(tmp_path, command):
+    writers.write_torch(tmp_path)
+    command("watch", tmp_path, "--once")
+    weights = writers.weights_of(torch_oracles.DreamerTorch, seed=1)
+    writers.save_torch(tmp_path / "latest.pt", weights, updates=225)
+    writers.write_rows(tmp_path / "metrics.jsonl", writers.torch_log(1000))
+    command("watch", tmp_path, "--once")
+    # The log grows, and with it the estimate of the step changes. It is still one checkpoint.
+    writers.write_rows(tmp_path / "metrics.jsonl", [*writers.torch_log(1000), {"step": 1004}])
+    command("watch", tmp_path, "--once")
+    assert steps(tmp_path) == [STEP, 1000]
+
+
+def test_a_step_reached_again_after_a_resume_gives_the_later_checkpoint(tmp_path, command):
+    for seed in (0, 1):
+        reference = writers.write_2024(tmp_path, seed=seed)
+        os.utime(tmp_path / "checkpoint.ckpt", (seed, seed))
+        for _ in ("before it is kept", "after"):
+            (checkpoint,) = open_run(tmp_path).checkpoints
+            assert max(deviations(checkpoint.load(), reference).values()) < 1e-4
+            command("watch", tmp_path, "--once")
+    assert len(list(tmp_path.glob(f"{STORE}/*.ckpt"))) == 2
+
+
+def test_the_first_stored_format_keeps_opening(tmp_path):
+    writers.write_2023(tmp_path)
+    copy = tmp_path / STORE / "step_000000042_00000000.ckpt"
+    os.renames(tmp_path / "checkpoint.ckpt", copy)
+    record = {"format": 1, "step": 42, "suffix": ".ckpt", "size": copy.stat().st_size}
+    record |= {"modified_ns": 0, "fingerprint": "0" * 64}
+    copy.with_suffix(".json").write_text(json.dumps(record))
+    assert steps(tmp_path) == [42]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [({"format": 2}, "Upgrade"), ({"suffix": "/../../a.ckpt"}, "damaged"), ({"size": 1}, "size")],
+)
+def test_a_bad_record_is_reported_and_the_original_is_used(tmp_path, command, change, reason):
+    writers.write_2023(tmp_path)
+    command("watch", tmp_path, "--once")
+    (record,) = tmp_path.glob(f"{STORE}/*.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | change))
+    run = open_run(tmp_path)
+    assert run.checkpoints[0].path == tmp_path / "checkpoint.ckpt"
+    assert reason in run.unreadable[0][1]
+
+
+def test_a_full_disk_is_explained_and_leaves_no_copy(tmp_path, command, monkeypatch):
+    writers.write_current(tmp_path)
+
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copyfileobj", full)
+    result = command("watch", tmp_path, "--once")
+    assert (result.status, "Free some space" in result.err) == (2, True)
+    assert not list((tmp_path / STORE).iterdir())
+
+
+def test_what_a_killed_watcher_left_is_removed_once_it_is_old(tmp_path, command):
+    writers.write_current(tmp_path)
+    (tmp_path / STORE).mkdir()
+    old, recent = (tmp_path / STORE / f".{name}.partial.pkl" for name in "ab")
+    old.touch()
+    recent.touch()
+    os.utime(old, (0, 0))
+    command("watch", tmp_path, "--once")
+    assert (old.exists(), recent.exists(), steps(tmp_path)) == (False, True, [STEP])
+
+
+def test_bad_input_exits_with_status_2(tmp_path, command):
+    for arguments in ([tmp_path / "absent"], [tmp_path, "--once"], [tmp_path, "--interval", 0]):
+        result = command("watch", *arguments)
+        assert (result.status, result.err.count("\n")) == (2, 1)
+    assert not list(tmp_path.iterdir())
