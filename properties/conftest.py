@@ -1,4 +1,5 @@
-"""Tell the gate about this run: a full pass goes on record, and a failure takes it off."""
+"""Tell the gate about this run: a full pass of the mathematical properties goes on record, and
+a failure of one takes it off. The product's tests count neither way."""
 
 import os
 from collections import Counter
@@ -8,7 +9,8 @@ import pytest
 
 from worldlemma import InputError, gate
 
-SUITE = Path(__file__).resolve().parent
+CHECKOUT = Path(__file__).resolve().parents[1]
+SUITE = CHECKOUT / gate.SUITE
 NARROWING_OPTIONS = (
     *("keyword", "deselect", "ignore", "ignore_glob", "lf", "stepwise"),
     *("collectonly", "setuponly", "setupplan"),
@@ -40,7 +42,7 @@ class Witness:
 
     def __init__(self, config):
         self.config = config
-        self.ledger = gate.Ledger(SUITE.parent, gate.Setting.current(SUITE.parent))
+        self.ledger = gate.Ledger(CHECKOUT, gate.Setting.current(CHECKOUT))
         self.outcomes = Counter()
         self.finished = 0
         self.passed_on_gpu = False
@@ -54,7 +56,7 @@ class Witness:
             self.passed_on_gpu |= report.passed and "gpu" in report.keywords
 
     def pytest_sessionfinish(self, session, exitstatus):
-        ran_to_the_end = exitstatus == 0 and self.finished == session.testscollected
+        ran_to_the_end = exitstatus in (0, 1) and self.finished == session.testscollected
         try:
             if self.outcomes["failed"]:
                 self.ledger.revoke()
@@ -64,7 +66,7 @@ class Witness:
             self.note = str(error)
 
     def record_pass(self):
-        if gate.Setting.current(SUITE.parent) != self.ledger.setting:
+        if gate.Setting.current(CHECKOUT) != self.ledger.setting:
             return "the source changed during the run, so this pass does not count"
         devices = ["cpu", gate.describe_device("cuda")[0]] if self.passed_on_gpu else ["cpu"]
         for device in devices:

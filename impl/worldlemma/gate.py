@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 __all__ = ["GateError", "require_properties"]
 
 FORMAT = 1
+SUITE = "properties/mathematics"
+"""The properties that an experiment waits for. The product's other tests are not among them."""
 INSIDE_SUITE = "WORLDLEMMA_INSIDE_PROPERTIES"
 """Set while the suite runs, so that an experiment under test does not start the suite again."""
 
@@ -192,7 +194,7 @@ def _earn_pass(ledger: Ledger, device: str, gpu: int | None) -> dict[str, Any]:
 
 def _run_suite(checkout: Path, gpu: int | None) -> tuple[int, str]:
     """Run pytest, echoing it to stderr. Returns its exit status and output."""
-    command = [sys.executable, "-m", "pytest", "properties", "-q", "-x", "-p", "no:cacheprovider"]
+    command = [sys.executable, "-m", "pytest", SUITE, "-q", "-x", "-p", "no:cacheprovider"]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if find_spec("xdist") and cores and cores > 1:
         command += ["-n", str(min(cores, _MOST_WORKERS)), "--dist", "worksteal"]

@@ -1,22 +1,26 @@
-"""What the auditor needs from a model and from a training run.
+"""What the auditor needs from an agent and from a training run.
 
 The readers produce these objects and the auditor consumes them, so neither imports the other.
-Shape letters: N clips, T time, B batch, A actions, E features, Z latent probabilities.
+
+An agent is any object with an `encode` method. Each further protocol adds one part, and the audit
+judges the parts that it finds. A method that returns None counts as absent. Methods that sample
+use torch's global generator, which the audit seeds and then restores.
+
+Shape letters: N clips, T time, B batch, A actions, E features, Z latent, S state, V extras.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
-
-__all__ = ["Checkpoint", "Clips", "Encoder", "Replay", "Returns", "Run", "SequenceModel", "Trace"]
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
     from torch import Tensor
+    from torch.distributions import Distribution
 
 
 @runtime_checkable
@@ -27,31 +31,131 @@ class Encoder(Protocol):
         """Images (B, C, H, W) in [0, 1], or vectors (B, D), to features (B, E)."""
 
 
+@runtime_checkable
+class ExtrasEncoder(Protocol):
+    """An agent that also reads vectors beside its frames."""
+
+    def encode_extras(self, extras: Tensor) -> Tensor | None:
+        """Rows of `Clips.extras` (B, V) to features (B, ·)."""
+
+
 @dataclass(frozen=True)
 class Trace:
-    """A world model's pass over N clips of T steps."""
+    """An agent's pass over N clips of T steps."""
 
     context: Tensor
     """(N, T, ·): whatever `posterior` needs besides the frame, such as the recurrent state."""
     posterior: Tensor
-    """(N, T, Z): the latent after seeing frame t."""
+    """(N, T, Z): the latent after seeing frame t: flattened probabilities, or means."""
     prior: Tensor
     """(N, T, Z): the same latent, predicted before seeing frame t."""
-    reconstruction: Tensor | None
+    reconstruction: Tensor | None = None
     """Shaped and scaled like the inputs. None without a decoder."""
-    reward: Tensor | None
+    reward: Tensor | None = None
     """(N, T): the predicted reward that arrived with frame t. None without a reward head."""
+    state: Tensor | None = None
+    """(N, T, S): all that the agent knows after seeing frame t. The other parts take its rows."""
+    beliefs: tuple[Distribution, Distribution] | None = None
+    """The posterior and the prior of a stochastic latent: two `Categorical`s with batch shape
+    (N, T, groups), or two `Normal`s with batch shape (N, T, Z)."""
 
 
 @runtime_checkable
 class SequenceModel(Encoder, Protocol):
-    """An encoder with dynamics: adds the prediction errors and the posterior latent."""
+    """An agent with a memory. In any other, the state is the output of `encode`."""
 
     def trace(self, inputs: Tensor, actions: Tensor, rewards: Tensor, is_first: Tensor) -> Trace:
         """Filter clips, laid out as in `Clips` with inputs as for `encode`. Repeatable."""
 
     def posterior(self, inputs: Tensor, context: Tensor) -> Tensor:
         """The latent (B, Z) of each input, given its row of `Trace.context`."""
+
+
+@runtime_checkable
+class Dynamics(Protocol):
+    """An agent that can predict without seeing."""
+
+    def imagine(self, state: Tensor, action: Tensor) -> Tensor | None:
+        """A draw of the state (B, S) that follows `action` (B, A), coded as in `Clips`."""
+
+
+@runtime_checkable
+class Decoder(Protocol):
+    """An agent that can show what a state stands for."""
+
+    def decode(self, state: Tensor) -> Tensor | None:
+        """The inputs that states (B, S) stand for, shaped and scaled as `encode` takes them."""
+
+
+@runtime_checkable
+class ExtrasDecoder(Protocol):
+    """The same, for the vectors beside the frames."""
+
+    def decode_extras(self, state: Tensor) -> Tensor | None:
+        """(B, V), in the units of `Clips.extras`. A column that is not decoded is NaN."""
+
+
+@runtime_checkable
+class RewardModel(Protocol):
+    """An agent that predicts rewards."""
+
+    def predict_reward(self, state: Tensor) -> Tensor | None:
+        """(B,): the expected reward on arriving in each state, in the units of `Clips.rewards`."""
+
+
+@runtime_checkable
+class ContinuationModel(Protocol):
+    """An agent that predicts where episodes end."""
+
+    def predict_continuation(self, state: Tensor) -> Tensor | None:
+        """(B,): the probability that each state is not terminal, with no discount folded in."""
+
+
+@runtime_checkable
+class Actor(Protocol):
+    """An agent with a policy."""
+
+    def policy(self, state: Tensor) -> Distribution | Tensor | None:
+        """A `Categorical` with batch shape (B,) over discrete actions. For continuous ones, any
+        distribution whose samples are (B, A) in the units of `Clips.actions`, or those actions."""
+
+
+@runtime_checkable
+class Critic(Protocol):
+    """An agent that values states. `Traits.discount` says over what horizon."""
+
+    def value(self, state: Tensor) -> Tensor | None:
+        """(B,): the expected discounted sum of the rewards that arrive after each state."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What an agent's outputs do not show."""
+
+    discount: float | None = None
+    """The critic's."""
+    entropy_in_value: bool = False
+    """Whether the critic adds an entropy bonus to the rewards, as SAC's does."""
+    frozen_encoder: bool = False
+    """Whether the encoder is pretrained and left alone, so that no training advice applies."""
+    input_keys: tuple[tuple[str, int], ...] = ()
+    """The observations that make up the inputs, in order: each name, with its number of
+    channels in an image or of entries in a vector."""
+    extra_keys: tuple[tuple[str, int], ...] = ()
+    """The same for the extras."""
+    unit_pixels: bool = False
+    """Whether images must lie in [0, 1], so that those on another scale are refused."""
+    stored_dtype: str | None = None
+    """The precision of the weights in their file."""
+
+
+@runtime_checkable
+class Described(Protocol):
+    """An agent that states its traits."""
+
+    @property
+    def traits(self) -> Traits:
+        """They do not change."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +172,10 @@ class Clips:
     """(N, T): where the state resets: each clip's first step and each episode's."""
     extras: NDArray[np.float32] | None = None
     """(N, T, V): vectors that the model reads beside the frame, passed to `trace` as `extras`."""
+    is_terminal: NDArray[np.bool_] | None = None
+    """(N, T): frames that end an episode for good, and not by a time limit. None if unknown."""
+    is_last: NDArray[np.bool_] | None = None
+    """(N, T): frames that end an episode either way, as the trainer recorded. None if unknown."""
 
 
 class Replay(Protocol):
@@ -81,6 +189,62 @@ class Replay(Protocol):
         Raises:
             InputError: If there is no usable experience.
         """
+
+
+@runtime_checkable
+class EventReplay(Protocol):
+    """A replay that can find its rare moments, which evenly spread clips may miss."""
+
+    def sample_events(self, count: int, length: int, seed: int) -> Clips | None:
+        """Up to `count` clips that each end on an event, and None if there is no event.
+
+        An event is a terminal frame, or a reward other than the commonest one where that one
+        makes up most rewards. The two kinds share `count`. Clips may overlap.
+        """
+
+
+@dataclass(frozen=True)
+class Series:
+    """One logged quantity, sorted by step. Steps count as the checkpoints' do."""
+
+    steps: NDArray[np.int64]
+    values: NDArray[np.float64]
+    """As logged, NaN and infinity included."""
+
+
+Role = Literal[
+    "learning_rate",
+    "actor_learning_rate",
+    "critic_learning_rate",
+    "gradient_clip",
+    "precision",
+    "weight_decay",
+    "train_ratio",
+    "latent_groups",
+    "latent_classes",
+    "free_bits",
+    "dynamics_weight",
+    "representation_weight",
+    "decoder_weight",
+    "reward_weight",
+    "continuation_weight",
+    "entropy",
+    "horizon",
+    "discount",
+]
+"""What a setting does, whatever its trainer calls it."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One of a trainer's settings, so that a remedy can name it."""
+
+    name: str
+    """As the user would write it for that trainer."""
+    value: float | str | None = None
+    """In this run. None if the trainer does not save it."""
+    default: float | str | None = None
+    """The trainer's own."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +266,8 @@ class Checkpoint:
     """The file that holds the weights."""
     load: Callable[[], Any] = field(repr=False, compare=False)
     """Builds the model, an `Encoder` at least, or raises `InputError`."""
+    updates: int | None = None
+    """How many gradient steps the model has had, where the run tells."""
 
 
 @dataclass(frozen=True)
@@ -124,3 +290,7 @@ class Run:
     """Any text that changes when the same files would load as other models, as with the code or
     settings that load them. Without it, auditing again loads one checkpoint to look for a change
     of architecture."""
+    losses: Mapping[str, Series] = field(default_factory=dict)
+    """The logged losses and gradient norms, by the trainer's names for them."""
+    settings: Mapping[Role, Setting] = field(default_factory=dict)
+    """Those that the trainer has."""

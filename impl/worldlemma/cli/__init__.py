@@ -7,19 +7,22 @@ that function, so `--help` answers at once.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from worldlemma import __version__
+from worldlemma.cli import audit, calibrate, claims, demo, denoise, sweep, train, watch
 from worldlemma.cli._terminal import new_app, run_app
 
-_COMMANDS = ("demo", "audit", "calibrate", "watch", "claims", "denoise", "train", "sweep")
+_COMMANDS = (
+    *(demo.demo, audit.audit, calibrate.calibrate, watch.watch),
+    *(claims.claims, denoise.denoise, train.train, sweep.sweep),
+)
 
 app = new_app()
-for _name in _COMMANDS:
-    app.command()(getattr(import_module(f"{__name__}.{_name}"), _name))
+for _command in _COMMANDS:
+    app.command()(_command)
 
 
 def _show_version(wanted: bool) -> None:

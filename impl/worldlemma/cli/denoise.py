@@ -13,7 +13,7 @@ from worldlemma.cli._terminal import Device, Seed, progress_bar
 from worldlemma.cli.calibrate import Decimal
 
 if TYPE_CHECKING:
-    from worldlemma.csr.datafiles import Array, DataFile
+    from worldlemma.cli._datafiles import Array, DataFile
 
 
 def denoise(
@@ -72,7 +72,7 @@ def denoise(
     """Remove Gaussian noise from samples or sequences, learning from the noisy data alone."""
     import numpy as np
 
-    from worldlemma.csr.datafiles import open_data
+    from worldlemma.cli._datafiles import open_data
 
     levels = None if noise_std is None else _levels(noise_std)
     data = open_data(source, columns, actions, episode_column, decimal, sequence=sequence)

@@ -88,13 +88,13 @@ class Checkout:
 @pytest.fixture
 def checkout(tmp_path):
     root = tmp_path / "a checkout é"
-    for folder in ("impl/worldlemma/_core", "spec/worldlemma_spec", "properties"):
+    for folder in ("impl/worldlemma/_core", "spec/worldlemma_spec", gate.SUITE):
         (root / folder).mkdir(parents=True)
     for name in ("__init__.py", "gate.py", "_core/errors.py", "_core/storage.py"):
         shutil.copy(Path(gate.__file__).parent / name, root / "impl/worldlemma" / name)
     shutil.copy(Path(__file__).parents[2] / "conftest.py", root / "properties")
     (root / "spec/worldlemma_spec/__init__.py").touch()
-    (root / "properties/test_stand_in.py").write_text(STAND_IN_SUITE)
+    (root / "properties/mathematics/test_stand_in.py").write_text(STAND_IN_SUITE)
     (root / "pyproject.toml").write_text(
         '[tool.pytest.ini_options]\naddopts = "-p no:hypothesispytest -p no:benchmark"\n'
     )
@@ -150,9 +150,9 @@ def test_a_full_run_on_workers_counts_until_a_property_fails(checkout):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "properties/test_stand_in.py::test_first",
+        "properties/mathematics/test_stand_in.py::test_first",
         "properties -k first",
-        "properties --deselect properties/test_stand_in.py::test_second",
+        "properties --deselect properties/mathematics/test_stand_in.py::test_second",
         "properties -o python_functions=test_f",
     ],
 )
@@ -204,5 +204,7 @@ def test_the_source_covers_the_suite_but_not_its_caches(checkout):
     (checkout.root / "properties/__pycache__/cached.pyc").touch()
     (checkout.root / "properties/.swap").touch()
     assert gate._hash_files([checkout.root / "properties"]) == before
-    (checkout.root / "properties/test_stand_in.py").rename(checkout.root / "properties/off.py")
+    (checkout.root / "properties/mathematics/test_stand_in.py").rename(
+        checkout.root / "properties/off.py"
+    )
     assert gate._hash_files([checkout.root / "properties"]) != before
