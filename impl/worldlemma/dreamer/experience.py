@@ -8,30 +8,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from importlib import import_module
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 
 from worldlemma._core.errors import InputError
+from worldlemma.envs.tasks import PIXEL_TASKS
 
 Rows = dict[str, NDArray[Any]]
 
-ENVIRONMENTS = {
-    "catch": EnvSpec("catch", "worldlemma.envs.catch:CatchEnv"),
-    "crafter": EnvSpec("crafter", "worldlemma.envs.crafter:CrafterEnv"),
-    "pong": EnvSpec("pong", "worldlemma.envs.pong:PongEnv"),
-    "pong-84": EnvSpec("pong-84", "worldlemma.envs.pong:PongEnv", kwargs={"size": 84, "stack": 4}),
-}
+ENVIRONMENTS = {name.lower(): gymnasium.spec(f"worldlemma/{name}-v0") for name in PIXEL_TASKS}
+ENVIRONMENTS["pong-84"] = replace(ENVIRONMENTS["pong"], kwargs={"size": 84, "stack": 4})
 
 
 def make_pixel_env(name: str) -> gymnasium.Env[Any, Any]:
     """One of `ENVIRONMENTS`, or a Gymnasium id, if it has uint8 frames and discrete actions."""
-    import_module("worldlemma.envs")  # registers our own ids
     try:
         env = gymnasium.make(ENVIRONMENTS.get(name, name), disable_env_checker=True)
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
