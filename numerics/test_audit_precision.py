@@ -10,8 +10,8 @@ import torch
 
 import worldlemma as wl
 from properties.product.audit.encoders import gaussian, images, linear, small_cnn
-from worldlemma.audit.measures.dependence import measure_dependence
-from worldlemma.audit.measures.scatter import Scatter
+from worldlemma.audit.measures.encoder.dependence import measure_dependence
+from worldlemma.audit.measures.encoder.scatter import Scatter
 
 
 def test_float32_on_the_device_agrees_with_float64_on_the_cpu(device):

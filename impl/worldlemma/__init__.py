@@ -13,9 +13,9 @@ _HOMES = {
     "CausalStateWrapper": "csr",
     "Denoiser": "csr",
     "InputError": "_core.errors",
-    "Measurements": "audit.measures.encoder",
+    "Measurements": "audit.standalone",
     "VectorCausalStateWrapper": "csr",
-    "audit_encoder": "audit.measures.encoder",
+    "audit_encoder": "audit.standalone",
     "audit_run": "audit.runs",
     "bisimulation_metric": "bisimulation",
     "calibrate": "audit.calibration",
@@ -39,8 +39,8 @@ __all__ = [
 if TYPE_CHECKING:
     from worldlemma._core.errors import InputError
     from worldlemma.audit.calibration import calibrate
-    from worldlemma.audit.measures.encoder import Measurements, audit_encoder
     from worldlemma.audit.runs import audit_run
+    from worldlemma.audit.standalone import Measurements, audit_encoder
     from worldlemma.bisimulation import bisimulation_metric
     from worldlemma.csr import (
         CausalStateFilter,

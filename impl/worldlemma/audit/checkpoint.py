@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import torch
@@ -11,15 +11,14 @@ from torch import Tensor
 from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress, silent
 from worldlemma.audit.frames import FrameSet
-from worldlemma.audit.measures.borrow import borrowed, owner
-from worldlemma.audit.measures.encoder import ProtocolName, as_columns, as_function, measure
-from worldlemma.audit.measures.estimate import Figures, unmeasured
+from worldlemma.audit.measures.encoder import ProtocolName, measure_encoder
+from worldlemma.audit.measures.encoder.checked import RowEncoder
+from worldlemma.audit.measures.encoder.given import as_function
+from worldlemma.audit.measures.estimate import Figures, as_columns, unmeasured
 from worldlemma.audit.measures.inputs import Inputs, as_tensor
-from worldlemma.audit.measures.layers import inspect_layers
-from worldlemma.audit.measures.picture import lee_picture
+from worldlemma.audit.measures.measuring_mode import measuring_mode, module_behind
 from worldlemma.audit.measures.prediction import ERRORS, filter_clips
-from worldlemma.audit.measures.subject import RowEncoder, Subject
-from worldlemma.protocols import SequenceModel
+from worldlemma.protocols import Described, SequenceModel
 
 Latent = Literal["embedding", "posterior"]
 
@@ -43,19 +42,26 @@ class Bench:
 
     def measure(self, model: object, progress: Progress = silent) -> dict[str, Any]:
         """The model's row of audit.json, with its `units`, `layers`, `notes` and `lee_picture`."""
-        if hasattr(model, "stored_dtype"):  # from `open_run`; any other may expect another scale
+        if isinstance(model, Described) and model.traits.unit_pixels:
             self._inputs.require_pixels()
-        method, pair = self.method, torch.arange(2)
-        with borrowed(model, self.device, torch.float32):
-            errors, encoder = self._prepare(model)
-            subject = Subject(encoder, self._inputs, self.device, torch.float32, progress)
-            figures, notes = measure(subject, method.protocol, method.seed, region=method.region)
-            return as_columns(figures | errors) | {
-                "units": subject.latents.shape[1],
-                "layers": inspect_layers(lambda: subject(subject.take(pair), pair), owner(model)),
-                "notes": notes,
-                "lee_picture": lee_picture(subject),
-            }
+        with measuring_mode(model, self.device, torch.float32):
+            errors, encode = self._prepare(model)
+            encoder = measure_encoder(
+                encode,
+                self._inputs,
+                self.device,
+                protocol=self.method.protocol,
+                seed=self.method.seed,
+                region=self.method.region,
+                root=module_behind(model),
+                progress=progress,
+            )
+        return as_columns(encoder.figures | errors) | {
+            "units": encoder.units,
+            "layers": [asdict(layer) for layer in encoder.layers],
+            "notes": list(encoder.notes),
+            "lee_picture": encoder.picture and asdict(encoder.picture),
+        }
 
     def _prepare(self, model: object) -> tuple[Figures, RowEncoder]:
         """The prediction errors, and the function whose output is the audited latent."""

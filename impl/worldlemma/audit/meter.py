@@ -13,7 +13,7 @@ from worldlemma._core.progress import Progress
 from worldlemma.audit.checkpoint import Bench
 from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.audit.store import MeasurementStore, code_digest, digest, file_digest
-from worldlemma.protocols import Checkpoint, Run
+from worldlemma.protocols import Checkpoint, Described, Run, Traits
 
 
 class UnmeasurableError(Exception):
@@ -35,9 +35,9 @@ class Meter:
             row = stored = self._store.get(key)
             if row is None:
                 model = checkpoint.load()
-                precision = getattr(model, "stored_dtype", None)
+                traits = model.traits if isinstance(model, Described) else Traits()
                 row = self._bench.measure(model, progress)
-                row["stored_dtype"] = None if precision is None else str(precision)
+                row["stored_dtype"] = traits.stored_dtype
         except InputError as error:
             raise UnmeasurableError(error) from error
         if stored is None:  # a failure to write is no fault of the checkpoint

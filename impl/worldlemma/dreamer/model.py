@@ -15,7 +15,7 @@ from worldlemma.dreamer.architecture import Architecture, RewardCoding
 from worldlemma.dreamer.layers import MLP, Dense, Layer, symexp, symlog
 from worldlemma.dreamer.rssm import RSSM, State, quantile_one_hot
 from worldlemma.dreamer.vision import ConvDecoder, ConvEncoder
-from worldlemma.protocols import Trace
+from worldlemma.protocols import Trace, Traits
 
 _FRAMES_AT_ONCE = 64  # bounds the memory of `trace` and `embed`
 
@@ -82,6 +82,11 @@ class WorldModel(nn.Module):
         dtypes = {str(value.dtype).removeprefix("torch.") for value in weights.values()}
         model.stored_dtype = "+".join(sorted(dtypes))
         return model.requires_grad_(False).eval()
+
+    @property
+    def traits(self) -> Traits:
+        """What the model's outputs do not show."""
+        return Traits(unit_pixels=True, stored_dtype=self.stored_dtype)
 
     def encode(self, inputs: Tensor) -> Tensor:
         """Images (B, C, H, W) in [0, 1] to image features (B, E), flattened as the trainer does.

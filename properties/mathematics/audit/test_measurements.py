@@ -12,10 +12,10 @@ from scipy import ndimage
 
 import worldlemma as wl
 from properties.product.audit.encoders import gaussian, images, linear, small_cnn
-from worldlemma.audit.measures import dependence
 from worldlemma.audit.measures.catalogue import METRICS
+from worldlemma.audit.measures.encoder import dependence
+from worldlemma.audit.measures.encoder.transforms import rotate
 from worldlemma.audit.measures.prediction import ERRORS
-from worldlemma.audit.measures.transforms import rotate
 
 GOLDEN = json.loads((Path(__file__).parents[2] / "golden" / "audit.json").read_text())["cases"]
 

@@ -8,7 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from worldlemma.audit.measures.dependence import gaussian_total_correlation, paper_total_correlation
+from worldlemma.audit.measures.encoder.dependence import (
+    gaussian_total_correlation,
+    paper_total_correlation,
+)
 from worldlemma.dreamer import losses
 from worldlemma.dreamer.model import decode_reward
 

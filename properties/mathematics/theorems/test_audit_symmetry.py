@@ -9,7 +9,11 @@ from hypothesis import strategies as st
 import worldlemma_spec as spec
 from properties.mathematics.theorems.auditor import golden
 from worldlemma import audit_encoder
-from worldlemma.audit.measures.symmetry import fitted_generator_residual, gronwall_bound, log_norm
+from worldlemma.audit.measures.encoder.symmetry import (
+    fitted_generator_residual,
+    gronwall_bound,
+    log_norm,
+)
 from worldlemma_spec import for_all, strategies
 from worldlemma_spec.actions import Field
 from worldlemma_spec.audit import equivariance, gronwall

@@ -8,7 +8,7 @@ from torch import nn
 
 import worldlemma as wl
 from properties.product.audit.encoders import gaussian, images, seeded, small_cnn
-from worldlemma.audit.measures.transforms import ROTATION_STEP, rotate
+from worldlemma.audit.measures.encoder.transforms import ROTATION_STEP, rotate
 
 
 def training_network():

@@ -21,7 +21,7 @@ from worldlemma.audit.frames import FrameSet
 from worldlemma.audit.measures.prediction import ERRORS
 from worldlemma.audit.options import Options
 from worldlemma.audit.runs import audit_runs
-from worldlemma.protocols import Checkpoint, Clips, Run, Trace
+from worldlemma.protocols import Checkpoint, Clips, Run, Trace, Traits
 from worldlemma.runs import load_frames
 
 
@@ -154,7 +154,9 @@ def test_a_replay_of_centred_frames_is_refused_only_for_the_models_that_we_load(
     replay = SimpleNamespace(sample=lambda *_: clips)
     (row,) = wl.audit_run(dataclasses.replace(make_run(), replay=replay))["checkpoints"]
     assert row["sigma_max"] == pytest.approx(1)
-    ours = make_run(model=lambda _: SimpleNamespace(encode=torch.tanh, stored_dtype="float32"))
+    ours = make_run(
+        model=lambda _: SimpleNamespace(encode=torch.tanh, traits=Traits(unit_pixels=True))
+    )
     with pytest.raises(wl.InputError, match=r"range from -0\.\d+ to .* without centring"):
         wl.audit_run(dataclasses.replace(ours, replay=replay))
 
@@ -171,12 +173,14 @@ def test_auditing_again_loads_at_most_one_model_and_sees_a_change_of_design(make
         def model(step):
             loaded.append(step)
             scale = partial(torch.mul, other=gain)
-            return SimpleNamespace(encode=scale, architecture=gain, stored_dtype=torch.float16)
+            return SimpleNamespace(
+                encode=scale, architecture=gain, traits=Traits(stored_dtype="float16")
+            )
 
         loaded.clear()
         run = dataclasses.replace(make_run(steps=(1, 2, 3), model=model), fingerprint=fingerprint)
         rows = wl.audit_run(run, tmp_path / "out")["checkpoints"]
-        assert {row["source"]["stored_dtype"] for row in rows} == {"torch.float16"}
+        assert {row["source"]["stored_dtype"] for row in rows} == {"float16"}
         return [row["sigma_max"] for row in rows]
 
     assert gains(2) == gains(2) == pytest.approx([2] * 3)

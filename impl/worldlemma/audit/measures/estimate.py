@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -102,3 +103,13 @@ def jackknife(value: float, left_out: ArrayLike, blocks: float) -> Estimate:
     if len(x) < 2 or not np.isfinite(x).all():
         return Estimate(value)
     return with_error(value, (blocks - 1) / math.sqrt(blocks) * float(x.std(ddof=1)), len(x))
+
+
+def as_columns(figures: Figures) -> dict[str, Any]:
+    """Each figure's value or None under its name, beside `intervals` and `unmeasured`."""
+    measured = {name: f for name, f in figures.items() if isinstance(f, Estimate)}
+    return {
+        **{name: measured[name].value if name in measured else None for name in figures},
+        "intervals": {name: f.interval for name, f in measured.items() if f.interval},
+        "unmeasured": {name: f.reason for name, f in figures.items() if isinstance(f, Unmeasured)},
+    }

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.special import entr
 
 from worldlemma.audit.measures import estimate
+from worldlemma.audit.measures.encoder.scatter import Array, Scatter
 from worldlemma.audit.measures.estimate import Estimate, Figures, unmeasured
-from worldlemma.audit.measures.scatter import Array, Scatter
 
 DORMANT_BELOW = 0.025
 """A unit is dormant if its standard deviation is at most this share of the mean unit's."""

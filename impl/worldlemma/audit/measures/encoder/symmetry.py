@@ -12,9 +12,9 @@ from torch import Tensor
 
 from worldlemma._core.errors import InputError
 from worldlemma.audit.measures import estimate
+from worldlemma.audit.measures.encoder.checked import CheckedEncoder
+from worldlemma.audit.measures.encoder.transforms import IMAGE_TRANSFORMS, Transform, within
 from worldlemma.audit.measures.estimate import Figures, Unmeasured, unmeasured
-from worldlemma.audit.measures.subject import Subject
-from worldlemma.audit.measures.transforms import IMAGE_TRANSFORMS, Transform, within
 
 _FOLDS = 4
 _FEWEST_TO_FIT = 12
@@ -77,7 +77,7 @@ def fitted_generator_residual(
 
 
 def measure_symmetry(
-    subject: Subject,
+    encoder: CheckedEncoder,
     order: Tensor,
     *,
     fast: bool,
@@ -85,17 +85,17 @@ def measure_symmetry(
     region: tuple[int, int] | None,
 ) -> Figures:
     """LEE on whole inputs, and the corrected figures on `region` if there is one."""
-    if transforms is None and not subject.inputs.are_images:
+    if transforms is None and not encoder.inputs.are_images:
         reason = "Vectors have no built-in symmetries. Pass transforms to audit_encoder."
         return unmeasured(reason, "lee", *_GROUPS, *_CORRECTED)
     family = IMAGE_TRANSFORMS if transforms is None else transforms
     groups = _GROUPS if transforms is None else {name: (name,) for name in transforms}
 
-    units = subject.latents.shape[1]
+    units = encoder.latents.shape[1]
     # A narrow latent gets enough rows to determine A. For a wide one no affordable number would.
     wanted = max(_FITTED_INPUTS, 2 * units if units <= _EXACTLY_FITTED_UNITS else 0)
     fitted = order[:wanted].sort().values
-    motions = {name: _Motion(subject, fitted, transform) for name, transform in family.items()}
+    motions = {name: _Motion(encoder, fitted, transform) for name, transform in family.items()}
 
     def lee(speeds: Mapping[str, Tensor]) -> dict[str, estimate.Estimate]:
         parts = {key: torch.stack([speeds[n] for n in ns]).mean(0) for key, ns in groups.items()}
@@ -108,27 +108,27 @@ def measure_symmetry(
     for done in range(0, len(rest), 32):
         if fast and lee(speeds)["lee"].is_within(_PRECISION):
             break
-        subject.progress("symmetry", done, len(rest))
+        encoder.progress("symmetry", done, len(rest))
         for name, transform in family.items():
-            more = _Motion(subject, rest[done : done + 32], transform).speeds
+            more = _Motion(encoder, rest[done : done + 32], transform).speeds
             speeds[name] = torch.cat([speeds[name], more])
 
     if region is not None:
-        motions = {name: _Motion(subject, fitted, within(t, region)) for name, t in family.items()}
+        motions = {name: _Motion(encoder, fitted, within(t, region)) for name, t in family.items()}
     figures = unmeasured("The audit used the caller's own transforms.", *_GROUPS) | lee(speeds)
-    return figures | _corrected(subject.latents[fitted].double(), motions, groups)
+    return figures | _corrected(encoder.latents[fitted].double(), motions, groups)
 
 
 class _Motion:
     """Central differences of the latents of some inputs along one transform."""
 
-    def __init__(self, subject: Subject, rows: Tensor, transform: Transform) -> None:
+    def __init__(self, encoder: CheckedEncoder, rows: Tensor, transform: Transform) -> None:
         def moved(amount: float) -> Tensor:
-            pieces = rows.split(subject.batch)
-            return torch.cat([subject(transform.apply(subject.take(r), amount), r) for r in pieces])
+            pieces = rows.split(encoder.batch)
+            return torch.cat([encoder(transform.apply(encoder.take(r), amount), r) for r in pieces])
 
         ahead, behind = moved(transform.epsilon), moved(-transform.epsilon)
-        first, second = ahead - behind, ahead + behind - 2 * subject.latents[rows]
+        first, second = ahead - behind, ahead + behind - 2 * encoder.latents[rows]
         self.velocities = first / (2 * transform.epsilon)
         self.speeds = self.velocities.norm(dim=1).double().cpu()
         self.first_squares = first.square().sum(1).double().cpu()

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from worldlemma.audit.measures import estimate
-from worldlemma.audit.measures.borrow import without_cudnn
+from worldlemma.audit.measures.encoder.checked import CheckedEncoder, EncoderError
 from worldlemma.audit.measures.estimate import Figures, Unmeasured
-from worldlemma.audit.measures.subject import EncoderError, Subject
+from worldlemma.audit.measures.measuring_mode import without_cudnn
 
 _STEP = 1e-2  # of central differences, whose error is second order
 _DENSE_LIMIT = 1024  # inputs this small can have their whole Jacobian taken by differences
@@ -29,17 +29,17 @@ class Jacobians:
     comes from central differences.
     """
 
-    def __init__(self, subject: Subject, rows: Tensor, generator: torch.Generator) -> None:
-        self._subject, self._rows, self._generator = subject, rows, generator
-        self._x = subject.take(rows).requires_grad_()
-        self.start = torch.randn(len(rows), subject.inputs.size, generator=generator).to(self._x)
+    def __init__(self, encoder: CheckedEncoder, rows: Tensor, generator: torch.Generator) -> None:
+        self._encoder, self._rows, self._generator = encoder, rows, generator
+        self._x = encoder.take(rows).requires_grad_()
+        self.start = torch.randn(len(rows), encoder.inputs.size, generator=generator).to(self._x)
         self.has_transpose = self.is_exact = False
         self.scales = torch.ones_like(self.start[:, :1])
         """(B, 1): a power of two near each Jacobian's size, to keep its powers within range."""
         # A layer without a derivative raises.
         with torch.enable_grad(), suppress(RuntimeError, EncoderError):
             with without_cudnn():  # the forward pass decides a recurrent layer's backward kernel
-                self._z = subject(self._x, rows)
+                self._z = encoder(self._x, rows)
             u = torch.randn(self._z.shape, generator=generator).to(self._z)
             pulled = self.pull(u)
             if not pulled.isfinite().all():  # as from a square root at zero
@@ -67,7 +67,7 @@ class Jacobians:
         x = self._x.detach()
         length = _step_length(x)
         step = length * v.reshape(x.shape)
-        ahead, behind = self._subject(x + step, self._rows), self._subject(x - step, self._rows)
+        ahead, behind = self._encoder(x + step, self._rows), self._encoder(x - step, self._rows)
         return (ahead - behind) / (2 * length)
 
     def push_all(self, directions: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ class Jacobians:
         return torch.stack([self.push(v) for v in shared], dim=1).double()
 
     def _push_exactly(self, v: Tensor) -> Tensor:
-        shaped = v.reshape(self._x.shape).contiguous(memory_format=self._subject.layout)
+        shaped = v.reshape(self._x.shape).contiguous(memory_format=self._encoder.layout)
         return torch.autograd.grad(self._pulled, self._u, shaped, retain_graph=True)[0]
 
 
@@ -121,7 +121,10 @@ def leading_singular_pair(jacobians: Jacobians) -> tuple[Tensor, Tensor] | None:
 
 
 def measure_jacobian(
-    subject: Subject, order: Tensor, mean_squares: NDArray[np.float64], generator: torch.Generator
+    encoder: CheckedEncoder,
+    order: Tensor,
+    mean_squares: NDArray[np.float64],
+    generator: torch.Generator,
 ) -> tuple[Figures, list[str]]:
     """σ_max, stable rank ‖J‖_F²/σ_max² and condition number at the first inputs of `order`.
 
@@ -129,12 +132,12 @@ def measure_jacobian(
         mean_squares: The probes' mean ‖Jv‖² at the first inputs of `order`. It should be
             ‖J‖_F²/n in n dimensions; the notes say so if it is not.
     """
-    size = subject.inputs.size
+    size = encoder.inputs.size
     rows = order[: 32 if size <= _DENSE_LIMIT else 8]
-    subject.progress("Jacobian", 0, 1)
-    jacobians = Jacobians(subject, rows, generator)
+    encoder.progress("Jacobian", 0, 1)
+    jacobians = Jacobians(encoder, rows, generator)
     notes = [] if jacobians.is_exact else [_BY_DIFFERENCES]
-    figures: Figures = {"condition": _condition(subject, jacobians)}
+    figures: Figures = {"condition": _condition(encoder, jacobians)}
 
     norms = _norms(jacobians, size)
     if isinstance(norms, Unmeasured):
@@ -167,21 +170,21 @@ def _norms(jacobians: Jacobians, size: int) -> tuple[Tensor, Tensor] | Unmeasure
     return sigma, (sigma.square() + rest.square().sum(-1).mean(0).cpu()).sqrt()
 
 
-def _condition(subject: Subject, jacobians: Jacobians) -> estimate.Estimate | Unmeasured:
+def _condition(encoder: CheckedEncoder, jacobians: Jacobians) -> estimate.Estimate | Unmeasured:
     """The condition number of J U, with U the inputs' leading principal directions.
 
     Over all input directions it would be infinite for any encoder that compresses. For the same
     reason U has no more directions than the latent has units. It varies by orders of magnitude
     between inputs, so they are averaged geometrically.
     """
-    directions = subject.inputs.principal_directions[: subject.latents.shape[1]]
+    directions = encoder.inputs.principal_directions[: encoder.latents.shape[1]]
     if len(directions) == 0:
         return Unmeasured("All inputs are the same, so they have no principal directions.")
     values = torch.linalg.svdvals(jacobians.push_all(directions.flatten(1)).mT)
     largest, smallest = values[:, 0], values[:, -1]
     if not largest.any():
         return Unmeasured(_ZERO)
-    resolved = smallest > 2 * torch.finfo(subject.dtype).eps * largest
+    resolved = smallest > 2 * torch.finfo(encoder.dtype).eps * largest
     return estimate.geometric_mean(torch.where(resolved, largest / smallest, torch.inf).cpu())
 
 

@@ -11,8 +11,8 @@ from scipy.special import digamma
 
 from worldlemma._core.errors import InputError
 from worldlemma.audit.measures import estimate
+from worldlemma.audit.measures.encoder.scatter import Factor, Scatter
 from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured, unmeasured
-from worldlemma.audit.measures.scatter import Factor, Scatter
 
 RIDGE = 1e-3
 SHRINKAGE = 0.05

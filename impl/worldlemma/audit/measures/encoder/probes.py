@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from worldlemma.audit.measures import estimate
+from worldlemma.audit.measures.encoder.checked import CheckedEncoder
 from worldlemma.audit.measures.estimate import Figures
-from worldlemma.audit.measures.subject import Subject
 
 PROBES = 128
 STEP = 1e-3
@@ -33,7 +33,9 @@ class Probed:
     """The mean of ‖Jv‖² over unit probes v, for each input probed, in order."""
 
 
-def probe(subject: Subject, order: Tensor, generator: torch.Generator, *, fast: bool) -> Probed:
+def probe(
+    encoder: CheckedEncoder, order: Tensor, generator: torch.Generator, *, fast: bool
+) -> Probed:
     """Measure κ = E_x[max_k ‖J v_k‖ / (min_k ‖J v_k‖ + 1e-8)] over 128 unit probes v_k.
 
     The ratio is a lower bound on the Jacobian's condition number, often by orders of magnitude.
@@ -41,11 +43,11 @@ def probe(subject: Subject, order: Tensor, generator: torch.Generator, *, fast: 
     The paper's protocol probes every input. The fast one takes inputs in `order` until κ is
     known to 1.5% or its budget is spent, and draws more from each: see `_Prober.rotated`.
     """
-    prober = _Prober(subject, generator)
+    prober = _Prober(encoder, generator)
     rows = order[: max(2 * _FEWEST, round(_BUDGET * len(order)))] if fast else order
     direct, rotated, mean_squares = [], [], []
     for done, row in enumerate(rows):
-        subject.progress("probes", done, len(rows))
+        encoder.progress("probes", done, len(rows))
         gaussians, lengths, responses = prober.respond(row)
         gains = responses.norm(dim=1).double()
         mean_squares.append(float(gains.square().mean()))
@@ -81,30 +83,30 @@ def _consistent(direct: NDArray[np.float64], rotated: NDArray[np.float64]) -> bo
 
 
 class _Prober:
-    def __init__(self, subject: Subject, generator: torch.Generator) -> None:
-        self._subject, self._generator = subject, generator
+    def __init__(self, encoder: CheckedEncoder, generator: torch.Generator) -> None:
+        self._encoder, self._generator = encoder, generator
         # Drawing afresh for each image would cost a tenth of its forward passes. Each input
         # takes a window of one long draw instead, at an offset of its own.
-        self._window = PROBES * subject.inputs.size
+        self._window = PROBES * encoder.inputs.size
         pool = torch.randn(self._window + 2**18, generator=generator)
-        self._pool = pool.to(subject.device, subject.dtype)
+        self._pool = pool.to(encoder.device, encoder.dtype)
 
     def respond(self, row: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Gaussian vectors g (128, n), their lengths, and (φ(x + εv) − φ(x))/ε for v = g/‖g‖."""
-        subject = self._subject
+        encoder = self._encoder
         start = int(torch.randint(len(self._pool) - self._window, (), generator=self._generator))
         gaussians = self._pool[start : start + self._window].view(PROBES, -1)
         lengths = gaussians.norm(dim=1)
-        x = subject.take(row[None])
+        x = encoder.take(row[None])
         if x.ndim == 4:  # channels last in memory, whatever layout the encoder takes
             channels, height, width = x.shape[1:]
             shaped = gaussians.view(PROBES, height, width, channels).permute(0, 3, 1, 2)
             steps = (STEP / lengths)[:, None, None, None]
         else:
             shaped, steps = gaussians, (STEP / lengths)[:, None]
-        pieces = zip(shaped.split(subject.batch), steps.split(subject.batch), strict=True)
-        moved = torch.cat([subject(x.addcmul(g, h), row.expand(len(g))) for g, h in pieces])
-        return gaussians, lengths, moved.sub_(subject.latents[row]).div_(STEP)
+        pieces = zip(shaped.split(encoder.batch), steps.split(encoder.batch), strict=True)
+        moved = torch.cat([encoder(x.addcmul(g, h), row.expand(len(g))) for g, h in pieces])
+        return gaussians, lengths, moved.sub_(encoder.latents[row]).div_(STEP)
 
     def rotated(self, gaussians: Tensor, responses: Tensor) -> Tensor:
         """The gains (16, 128) of 16 more sets of probes, without calling the encoder.

@@ -1,4 +1,4 @@
-"""Borrowing the caller's model for measurement, and giving it back as it was."""
+"""Putting the caller's model in the state to be measured, and back as it was."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from worldlemma._core.errors import InputError
 
 
-def owner(encoder: object) -> nn.Module | None:
+def module_behind(encoder: object) -> nn.Module | None:
     """The module that an encoder is, or is a method of."""
     while isinstance(encoder, partial):
         encoder = encoder.func
@@ -27,7 +27,7 @@ def owner(encoder: object) -> nn.Module | None:
 
 
 @contextmanager
-def borrowed(encoder: object, device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+def measuring_mode(encoder: object, device: torch.device, dtype: torch.dtype) -> Iterator[None]:
     """Within this block, every module that runs is in eval mode, on `device`, in `dtype`.
 
     An encoder may be a closure that hides its modules, so they are caught as they are called.
@@ -71,7 +71,7 @@ def borrowed(encoder: object, device: torch.device, dtype: torch.dtype) -> Itera
             replace(kernels, "fp32_precision", "ieee")
         undo.enter_context(_uncompiled())
         undo.callback(register_module_forward_pre_hook(adopt).remove)
-        if (module := owner(encoder)) is not None:
+        if (module := module_behind(encoder)) is not None:
             adopt(module)
         yield
 
@@ -79,7 +79,7 @@ def borrowed(encoder: object, device: torch.device, dtype: torch.dtype) -> Itera
 @contextmanager
 def without_cudnn() -> Iterator[None]:
     """Use torch's own CUDA kernels: cuDNN's recurrent ones have no backward pass in eval mode."""
-    # `cudnn.flags` would also reset the precision that `borrowed` has set.
+    # `cudnn.flags` would also reset the precision that `measuring_mode` has set.
     enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
     try:
         yield

@@ -26,7 +26,7 @@ class EncoderError(InputError):
     """The encoder's own code raised an exception."""
 
 
-class Subject:
+class CheckedEncoder:
     """An encoder that has been shown to be a function of each input alone.
 
     Raises:
@@ -35,13 +35,13 @@ class Subject:
 
     def __init__(
         self,
-        encoder: RowEncoder,
+        encode: RowEncoder,
         inputs: Inputs,
         device: torch.device,
         dtype: torch.dtype,
         progress: Progress = silent,
     ) -> None:
-        self._encoder = encoder
+        self._encode = encode
         self.inputs, self.device, self.dtype, self.progress = inputs, device, dtype, progress
         self.batch = max(1, min(4096, _BATCH_ENTRIES[device.type] // inputs.size))
         self.layout = torch.contiguous_format
@@ -99,7 +99,7 @@ class Subject:
 
     def _answer(self, x: Tensor, rows: Tensor) -> Tensor:
         try:
-            z = self._encoder(x.clone(memory_format=self.layout), rows)
+            z = self._encode(x.clone(memory_format=self.layout), rows)
         except (InputError, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:

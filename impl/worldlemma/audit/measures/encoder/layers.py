@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -16,32 +16,40 @@ _DEAD_BELOW = 1e-3  # of the root mean square filter's length
 _COPY_ABOVE = 1 - 1e-6  # the cosine between two filters
 
 
-def inspect_layers(run_once: Callable[[], object], root: nn.Module | None) -> list[dict[str, Any]]:
-    """Describe each weight matrix or kernel that `run_once` uses, in the order of use.
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    """One weight matrix or kernel. A filter is the weights of one output unit or channel."""
 
-    A filter is the weights of one output unit or channel. Each entry has:
+    name: str
+    """The module's name within the model, or else its position."""
+    dead: float
+    """The share of filters that are zero."""
+    copied: float
+    """The share that are a copy of another."""
+    rank: float
+    """The effective rank of the remaining distinct filters."""
+    full_rank: int
+    """The most that it could be."""
+    roughness: float | None
+    """For a kernel, 1 less the correlation between neighbouring taps: near 0 for smooth filters,
+    1 for random ones and 2 for a checkerboard."""
 
-    - `name`: the module's name within `root`, or else its position;
-    - `dead`: the share of filters that are zero;
-    - `copied`: the share that are a copy of another;
-    - `rank`: the effective rank of the remaining distinct filters, and `full_rank`, the most
-      that it could be;
-    - `roughness`: for a kernel, 1 less the correlation between neighbouring taps. It is near 0
-      for smooth filters, 1 for random ones and 2 for a checkerboard.
-    """
+
+def inspect_layers(run_once: Callable[[], object], root: nn.Module | None) -> tuple[Layer, ...]:
+    """Describe each weight matrix or kernel that `run_once` uses, in the order of use."""
     used: dict[nn.Module, None] = {}
     with register_module_forward_pre_hook(lambda module, _inputs: used.setdefault(module)):
         run_once()
     names = {module: name for name, module in root.named_modules()} if root is not None else {}
     weights = [(module, getattr(module, "weight", None)) for module in used]
     matrices = [(m, w) for m, w in weights if isinstance(w, Tensor) and w.ndim >= 2]
-    return [
-        {"name": names.get(module) or f"layer {position}", **_describe(weight)}
+    return tuple(
+        _describe(names.get(module) or f"layer {position}", weight)
         for position, (module, weight) in enumerate(matrices, start=1)
-    ]
+    )
 
 
-def _describe(weight: Tensor) -> dict[str, float | None]:
+def _describe(name: str, weight: Tensor) -> Layer:
     filters = weight.detach()[evenly_spaced(len(weight), _MOST_FILTERS)].flatten(1).double().cpu()
     gram = filters @ filters.T
     squares = gram.diagonal()
@@ -51,13 +59,14 @@ def _describe(weight: Tensor) -> dict[str, float | None]:
     distinct = ~same.tril(-1).any(1)
     singular = torch.linalg.eigvalsh(gram[distinct][:, distinct]).clamp(min=0).sqrt()
     entropy = torch.special.entr(singular / singular.sum()).sum()
-    return {
-        "dead": 1 - int(alive.sum()) / len(filters),
-        "copied": int((same.sum(1) > 1).sum()) / len(filters),
-        "rank": float(entropy.exp()) if len(singular) else 0.0,
-        "full_rank": min(len(singular), filters.shape[1]),
-        "roughness": _roughness(weight.detach()),
-    }
+    return Layer(
+        name=name,
+        dead=1 - int(alive.sum()) / len(filters),
+        copied=int((same.sum(1) > 1).sum()) / len(filters),
+        rank=float(entropy.exp()) if len(singular) else 0.0,
+        full_rank=min(len(singular), filters.shape[1]),
+        roughness=_roughness(weight.detach()),
+    )
 
 
 def _roughness(weight: Tensor) -> float | None:
