@@ -14,7 +14,7 @@ from worldlemma._core.errors import InputError
 from worldlemma._core.storage import write_file, write_json
 from worldlemma._core.tensors import read_checkpoint, write_checkpoint
 from worldlemma.protocols import Replay
-from worldlemma.runs.trainers.native import WORLD_MODEL
+from worldlemma.runs.trainers.own.weights import WORLD_MODEL
 
 _CHECKPOINTS = 12
 _CLIPS, _CLIP_LENGTH = 32, 32

@@ -21,27 +21,23 @@ def watch(
     The copies go in a folder named worldlemma-kept inside the run, where `audit` finds them.
     Stop with Ctrl-C.
     """
-    from worldlemma.runs.detect import is_native, run_folder
+    from worldlemma.runs.trainers import run_folder
 
     if not 0 < interval <= 86400:
         raise InputError(f"--interval is {interval}. Give seconds, above 0 and within a day.")
     folder = run_folder(run)
     said: set[str] = set()
     try:
-        while not is_native(folder):
-            _look(folder, said, once=once)
-            if once:
-                return
+        while _look(folder, said, once=once) and not once:
             time.sleep(interval)
-        print(f"{folder} is one of worldlemma's own runs, which keep every checkpoint already.")
     except KeyboardInterrupt:
         print("Stopped watching.")
 
 
-def _look(folder: Path, said: set[str], *, once: bool) -> None:
-    """Keep what is new. Each other remark is made once, however often it holds."""
-    from worldlemma.runs.detect import NotARunError, detect
+def _look(folder: Path, said: set[str], *, once: bool) -> bool:
+    """Keep what is new, and tell whether to look again. Each other remark is made once."""
     from worldlemma.runs.kept import keep_new
+    from worldlemma.runs.trainers import NotARunError, detect
 
     def say(remark: str) -> None:
         if remark not in said:
@@ -55,7 +51,10 @@ def _look(folder: Path, said: set[str], *, once: bool) -> None:
         if once or not (said or isinstance(error, NotARunError)):
             raise
         say(f"Waiting. {error}")
-        return
+        return True
+    if trainer.keeps_all:
+        say(f"{folder} is a run of {trainer.title}, which keeps every checkpoint already.")
+        return False
     if not once:
         say(f"Watching the {trainer.name} run in {trainer.folder}. Stop with Ctrl-C.")
     kept = 0
@@ -66,3 +65,4 @@ def _look(folder: Path, said: set[str], *, once: bool) -> None:
         say(f"Not kept: {reason}")
     if once and not kept:
         say("No new checkpoint to keep.")
+    return True

@@ -6,13 +6,12 @@ import json
 import math
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from worldlemma._core.errors import InputError
 from worldlemma.protocols import Returns
 from worldlemma.runs.formats import limits
 from worldlemma.runs.formats.limits import reading, require_within
@@ -88,15 +87,6 @@ def read_event_returns(
     rows = (row for path in paths for row in _scalars(path, tag, notes))
     source = f"TensorBoard events, {tag}: each entry is {entry}; steps count {ACTIONS}"
     return _last_history(rows, source, notes)
-
-
-def unless_unreadable(read: Callable[[], Returns | None], notes: list[str]) -> Returns | None:
-    """The returns, or None and a note. A run is still worth auditing without them."""
-    try:
-        return read()
-    except InputError as error:
-        notes.append(f"The returns are not used. {error}")
-        return None
 
 
 def _scalars(path: Path, tag: str, notes: list[str] | None) -> Iterator[tuple[int, float]]:

@@ -6,7 +6,8 @@ import logging
 import math
 import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,16 @@ class Columns:
     """Whether a row's action was taken after its frame, rather than led to it."""
     channels_first: bool = False
 
+    def sized(self, arrays: Arrays) -> Columns:
+        """With a width for each observation in `arrays`: its channels, or its entries."""
+        sizes = {}
+        for key in arrays.keys() & {*self.images, *self.vectors}:
+            shape = arrays[key].shape[1:]
+            if key in self.images:
+                shape = shape[:-2] if self.channels_first else shape[2:]
+            sizes[key] = math.prod(shape)
+        return replace(self, widths=sizes | dict(self.widths))
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -61,6 +72,14 @@ class Segment:
 def chunk(path: Path, length: int | None = None) -> Segment:
     """The first `length` rows of an .npz file."""
     return Segment(path, partial(list_arrays, path), length)
+
+
+def first_arrays(chains: Iterable[Iterable[Segment]]) -> Arrays:
+    """Those of the first readable segment, which show the observations' names, order and shapes."""
+    for segment in (segment for chain in chains for segment in chain):
+        with suppress(InputError):
+            return segment.arrays()
+    return {}
 
 
 def note_torn(paths: Iterable[Path]) -> list[str]:

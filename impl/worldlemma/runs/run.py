@@ -4,21 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from worldlemma._core.errors import InputError
-from worldlemma.protocols import Checkpoint, Run
-from worldlemma.runs.detect import detect, is_native, run_folder
-from worldlemma.runs.formats.checkpoint_file import CheckpointFile
+from worldlemma.protocols import Checkpoint, Encoder, Run
 from worldlemma.runs.formats.limits import reading
 from worldlemma.runs.kept import all_checkpoints
-from worldlemma.runs.logs import unless_unreadable
 from worldlemma.runs.trainer import Saved, stamp
-
-if TYPE_CHECKING:
-    from worldlemma.dreamer import WorldModel
+from worldlemma.runs.trainers import detect, run_folder
 
 
 def open_run(path: str | Path, *, assume: Mapping[str, Any] | None = None) -> Run:
@@ -35,11 +29,6 @@ def open_run(path: str | Path, *, assume: Mapping[str, Any] | None = None) -> Ru
         InputError: If the folder is not a run, or has no checkpoint that can be listed.
     """
     folder = run_folder(path)
-    if is_native(folder):
-        if assume:
-            raise InputError(f"{folder} records all its settings, so none can be assumed.")
-        native: Run = import_module("worldlemma.runs.trainers.native").open_native(folder)
-        return native
     with reading(folder):
         trainer = detect(folder, assume or {})
         saved = all_checkpoints(trainer)
@@ -48,8 +37,12 @@ def open_run(path: str | Path, *, assume: Mapping[str, Any] | None = None) -> Ru
             raise InputError(f"{folder} has no checkpoint that can be read. {reason}")
         build = trainer.loader(saved)
         replay = trainer.replay(saved)
-    returns = unless_unreadable(trainer.returns, trainer.notes)
-    if len(saved) == 1:
+    try:
+        returns = trainer.returns()
+    except InputError as error:  # a run is still worth auditing without them
+        trainer.notes.append(f"The returns are not used. {error}")
+        returns = None
+    if len(saved) == 1 and not trainer.keeps_all:
         trainer.notes.append(
             "The run has one checkpoint, since its trainer discards older ones. To keep them "
             "all, run `worldlemma watch` on the folder during training."
@@ -66,9 +59,9 @@ def open_run(path: str | Path, *, assume: Mapping[str, Any] | None = None) -> Ru
     )
 
 
-def _load(saved: Saved, build: Callable[[CheckpointFile], WorldModel]) -> WorldModel:
+def _load(saved: Saved, build: Callable[[Path], Encoder]) -> Encoder:
     with reading(saved.path):
-        model = build(CheckpointFile(saved.path))
+        model = build(saved.path)
     if stamp(saved.path) != saved.stamp:
         raise InputError(
             f"{saved.path} was overwritten after it was listed at step {saved.step}. Open the "

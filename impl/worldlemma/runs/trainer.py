@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from worldlemma._core.errors import InputError
-from worldlemma.protocols import Replay, Returns
+from worldlemma.protocols import Encoder, Replay, Returns
 from worldlemma.runs.formats.checkpoint_file import CheckpointFile
 from worldlemma.runs.formats.limits import reading
 from worldlemma.runs.settings import Settings
-
-if TYPE_CHECKING:
-    from worldlemma.dreamer import WorldModel
 
 T = TypeVar("T")
 
@@ -75,10 +72,23 @@ class Trainer(ABC):
         unreadable: The checkpoints that `saved` could not list, each with the reason.
     """
 
-    name: str
-    task: str | None = None
+    title: ClassVar[str]
+    """What users call the trainer."""
+    mark: ClassVar[str]
+    """The file that its folders are best known by."""
+    checkpoints: ClassVar[tuple[str, ...]]
+    """Patterns for the files that hold weights, complete or not."""
+    keeps_all: ClassVar[bool] = False
+    """Whether it never discards a checkpoint, so that `watch` has nothing to do."""
     assumable: ClassVar[tuple[str, ...]] = ()
     """The settings that the trainer does not save, which a user may therefore supply."""
+    name: str
+    task: str | None = None
+
+    @classmethod
+    @abstractmethod
+    def recognise(cls, folder: Path, assume: Mapping[str, Any]) -> Self | None:
+        """The reader of `folder`, if this trainer wrote it."""
 
     def __init__(self, folder: Path, assume: Mapping[str, Any]) -> None:
         if unknown := [name for name in assume if name not in self.assumable]:
@@ -95,7 +105,7 @@ class Trainer(ABC):
     def saved(self) -> list[Saved]:
         """The complete checkpoints that the trainer has in the folder now."""
         found = []
-        for path in self._checkpoint_files():
+        for path in files(self.folder, *self.checkpoints):
             try:
                 before = stamp(path)
                 step, estimated = self._step(path)
@@ -105,15 +115,11 @@ class Trainer(ABC):
         return found
 
     @abstractmethod
-    def _checkpoint_files(self) -> Iterable[Path]:
-        """The files that hold weights, complete or not."""
-
-    @abstractmethod
     def _step(self, path: Path) -> tuple[int, bool]:
         """A checkpoint's step and whether that is an estimate. Raises if it is incomplete."""
 
     @abstractmethod
-    def loader(self, checkpoints: Sequence[Saved]) -> Callable[[CheckpointFile], WorldModel]:
+    def loader(self, checkpoints: Sequence[Saved]) -> Callable[[Path], Encoder]:
         """The function that builds the model of any of `checkpoints`."""
 
     @abstractmethod

@@ -1,1 +1,63 @@
-"""The trainers whose run folders can be opened."""
+"""The trainers whose run folders can be opened, and telling which of them wrote a folder."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from worldlemma._core.errors import InputError
+from worldlemma.runs.formats.limits import reading
+from worldlemma.runs.trainer import Trainer, files
+from worldlemma.runs.trainers.dreamer_torch import DreamerTorch
+from worldlemma.runs.trainers.official import Official
+from worldlemma.runs.trainers.own import OwnTrainer
+from worldlemma.runs.trainers.sheeprl import SheepRL
+
+TRAINERS: tuple[type[Trainer], ...] = (OwnTrainer, SheepRL, Official, DreamerTorch)
+"""The first that recognises a folder reads it."""
+
+
+class NotARunError(InputError):
+    """The folder has none of the files by which a trainer is known, or none yet."""
+
+
+def run_folder(path: str | Path) -> Path:
+    """`path`, which must be a folder that can be listed."""
+    folder = Path(path).expanduser()
+    with reading(folder):
+        if not folder.is_dir():
+            fault = "is a file" if folder.exists() else "does not exist"
+            raise InputError(f"{folder} {fault}. Pass the folder that the trainer logs to.")
+        next(folder.iterdir(), None)
+    return folder
+
+
+def detect(folder: Path, assume: Mapping[str, Any]) -> Trainer:
+    """The reader for `folder`."""
+    for kind in TRAINERS:
+        if (trainer := kind.recognise(folder, assume)) is not None:
+            return trainer
+    raise _not_a_run(folder)
+
+
+def _not_a_run(folder: Path) -> InputError:
+    marks = files(folder, *(f"*/{kind.mark}" for kind in TRAINERS), "*/version_*/config.yaml")
+    if inside := sorted({path.relative_to(folder).parts[0] for path in marks}):
+        listed = ", ".join(inside[:5]) + (", ..." if len(inside) > 5 else "")
+        return InputError(f"{folder} is not a run, but holds some ({listed}). Pass those folders.")
+    for kind in TRAINERS:
+        if not (weights := files(folder, *kind.checkpoints)) or kind.mark in kind.checkpoints:
+            continue
+        if (folder / kind.mark).is_file():
+            return InputError(
+                f"{folder / kind.mark} has none of the settings of a supported trainer. "
+                "Restore the trainer's own, or load the model yourself with --model."
+            )
+        return InputError(
+            f"{folder} has weights ({weights[0].relative_to(folder)}) but not the trainer's "
+            f"{kind.mark}, without which the model cannot be rebuilt. Restore that file, or pass "
+            "the folder that holds it."
+        )
+    known = ", ".join(f"{kind.title} ({kind.mark})" for kind in TRAINERS)
+    return NotARunError(f"{folder} is not a training run. Pass the log folder of one of: {known}.")

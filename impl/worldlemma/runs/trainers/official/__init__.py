@@ -8,26 +8,27 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from worldlemma._core.errors import InputError
-from worldlemma.protocols import Replay, Returns
+from worldlemma.protocols import Encoder, Replay, Returns
 from worldlemma.runs.formats.arrays import StoredArray
 from worldlemma.runs.formats.checkpoint_file import CheckpointFile
 from worldlemma.runs.logs import read_jsonl_returns
-from worldlemma.runs.replay import Arrays, Columns, Segment, SegmentReplay, chunk, note_torn
+from worldlemma.runs.replay import (
+    Arrays,
+    Columns,
+    Segment,
+    SegmentReplay,
+    chunk,
+    first_arrays,
+    note_torn,
+)
 from worldlemma.runs.settings import Settings
 from worldlemma.runs.trainer import Saved, Trainer, files, from_newest
 
-if TYPE_CHECKING:
-    from worldlemma.dreamer import WorldModel
-
-LAYOUTS = {"agent.dyn": "dreamerv3", "dyn.rssm": "dreamerv3-2024", "rssm": "dreamerv3-2023"}
+_LAYOUTS = {"agent.dyn": "dreamerv3", "dyn.rssm": "dreamerv3-2024", "rssm": "dreamerv3-2023"}
 """A setting that only each layout has, and the layout's name."""
-CHECKPOINTS = (
-    *("ckpt/*/agent.pkl", "ckpt/agent/*/agent.pkl", "agent.pkl"),
-    *(f"{folder}checkpoint*.{kind}" for folder in ("", "*/") for kind in ("ckpt", "pkl")),
-)
 CHUNK_NAME = re.compile(r"\d{8}T\w+-(?P<id>\w+)-(?P<next>\w+)-(?P<length>\d+)\.npz")
 
 _BOOKKEEPING = re.compile(
@@ -38,17 +39,27 @@ _BOOKKEEPING = re.compile(
 class Official(Trainer):
     """The JAX trainer. Its configuration is in config.yaml."""
 
+    title = "DreamerV3"
+    mark = "config.yaml"
+    checkpoints = (
+        *("ckpt/*/agent.pkl", "ckpt/agent/*/agent.pkl", "agent.pkl", "*/agent.pkl"),
+        *(f"{folder}checkpoint*.{kind}" for folder in ("", "*/") for kind in ("ckpt", "pkl")),
+    )
     assumable = ("image_size", "vector_keys")
+
+    @classmethod
+    def recognise(cls, folder: Path, assume: Mapping[str, Any]) -> Self | None:
+        if not (folder / cls.mark).is_file():
+            return None
+        config = Settings.read(folder / cls.mark)
+        return cls(folder, config, assume) if any(name in config for name in _LAYOUTS) else None
 
     def __init__(self, folder: Path, config: Settings, assume: Mapping[str, Any]) -> None:
         super().__init__(folder, assume)
         self.config = config
-        self.name = next(name for setting, name in LAYOUTS.items() if setting in config)
+        self.name = next(name for setting, name in _LAYOUTS.items() if setting in config)
         self.task = config.get("task", str, "") or None
         self._env = config.under(f"env.{(self.task or '').partition('_')[0]}")
-
-    def _checkpoint_files(self) -> Iterable[Path]:
-        return files(self.folder, *CHECKPOINTS)
 
     def _step(self, path: Path) -> tuple[int, bool]:
         if path.name == "agent.pkl" and path.parent != self.folder:
@@ -103,16 +114,16 @@ class Official(Trainer):
                 return found
         return None
 
-    def loader(self, checkpoints: Sequence[Saved]) -> Callable[[CheckpointFile], WorldModel]:
-        def load(file: CheckpointFile) -> WorldModel:
-            from worldlemma.runs.trainers.weights import official_2023, official_blocks
+    def loader(self, checkpoints: Sequence[Saved]) -> Callable[[Path], Encoder]:
+        def load(path: Path) -> Encoder:
+            from worldlemma.runs.trainers.official import weights_2023, weights_blocks
 
-            stored = _parameters(file)
-            vectors, sizes = self._columns(stored, self._example).vectors, self._image_sizes()
+            stored = _parameters(CheckpointFile(path))
+            columns = self._columns(stored, self._example).sized(self._example)
             if self.name == "dreamerv3-2023":
-                return official_2023.translate(file.path, stored, self.config, vectors)
-            older = self.name == "dreamerv3-2024"
-            return official_blocks.translate(file.path, stored, self.config, vectors, sizes, older)
+                return weights_2023.translate(path, stored, self.config, columns)
+            sizes, older = self._image_sizes(), self.name == "dreamerv3-2024"
+            return weights_blocks.translate(path, stored, self.config, columns, sizes, older)
 
         return load
 
@@ -137,11 +148,7 @@ class Official(Trainer):
 
     @cached_property
     def _example(self) -> Arrays:
-        """The arrays of a replay file, which show the observations' names, order and shapes."""
-        for segment in (segment for chain in self._chains for segment in chain):
-            with suppress(InputError):
-                return segment.arrays()
-        return {}
+        return first_arrays(self._chains)
 
     def _columns(self, stored: Arrays, arrays: Arrays) -> Columns:
         """The columns that the model reads, in the order in which the trainer joins them."""

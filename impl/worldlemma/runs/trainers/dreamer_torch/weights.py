@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from worldlemma.dreamer import WorldModel
 from worldlemma.dreamer.architecture import Style
 from worldlemma.runs.formats.arrays import StoredArray
+from worldlemma.runs.formats.checkpoint_file import CheckpointFile
+from worldlemma.runs.replay import Columns
 from worldlemma.runs.settings import Settings
-from worldlemma.runs.trainers.weights.translation import (
+from worldlemma.runs.trainers.translation import (
     TORCH,
     TORCH_ACTIVATIONS,
     Part,
@@ -22,17 +23,21 @@ _DECODER = "heads.decoder"
 
 
 def translate(
-    path: Path, stored: Mapping[str, StoredArray], assumed: Settings, classes: int
+    file: CheckpointFile,
+    stored: Mapping[str, StoredArray],
+    assumed: Settings,
+    classes: int,
+    columns: Columns,
 ) -> WorldModel:
-    """The model whose weights, without their leading `_wm.`, are `stored`."""
+    """The model in `file`, whose weights, without their leading `_wm.`, are `stored`."""
 
     def style(prefix: str, setting: str) -> Style:
         normed = any(name.startswith(prefix) and "norm" in name for name in stored)
         activation = assumed.choose(setting, _ACTIVATIONS, "SiLU")
         return Style(activation, "layer" if normed else "none")
 
-    with translating(path):
-        t = Translation(path, stored, TORCH, owned=("",))
+    with translating(file.path):
+        t = Translation(file.path, stored, TORCH, owned=("",))
         # The trainer sets the encoder's and the decoder's apart from the rest, and rarely alone.
         encoding, decoding = (
             style(prefix, setting if setting in assumed else "activation")

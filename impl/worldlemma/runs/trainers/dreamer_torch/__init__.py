@@ -5,26 +5,29 @@ from __future__ import annotations
 import math
 import re
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, Self
 
 import numpy as np
 
 from worldlemma._core.errors import InputError
-from worldlemma.protocols import Replay, Returns
+from worldlemma.protocols import Encoder, Replay, Returns
 from worldlemma.runs.formats.arrays import StoredArray
 from worldlemma.runs.formats.checkpoint_file import CheckpointFile
 from worldlemma.runs.logs import is_number, read_jsonl_returns, read_rows
-from worldlemma.runs.replay import Arrays, Columns, SegmentReplay, chunk, note_torn
-from worldlemma.runs.trainer import Saved, Trainer, files, from_newest
-
-if TYPE_CHECKING:
-    from worldlemma.dreamer import WorldModel
-
-CHECKPOINTS = ("*.pt", "*/*.pt")
+from worldlemma.runs.replay import (
+    Arrays,
+    Columns,
+    Segment,
+    SegmentReplay,
+    chunk,
+    first_arrays,
+    note_torn,
+)
+from worldlemma.runs.trainer import STORE, Saved, Trainer, files, from_newest
 
 _DEFAULTS = {"activation": "SiLU", "unimix": 0.01, "cnn_sigmoid": False}
 _BOOKKEEPING = re.compile(r"is_first|is_last|is_terminal|reward|discount|action|logprob|log_.*")
@@ -33,14 +36,20 @@ _BOOKKEEPING = re.compile(r"is_first|is_last|is_terminal|reward|discount|action|
 class DreamerTorch(Trainer):
     """Sizes follow from the weights' shapes, and steps from the optimiser's count of updates."""
 
-    name = "dreamerv3-torch"
+    name = title = "dreamerv3-torch"
+    mark = "latest.pt"
+    checkpoints = (mark, "*.pt", "*/*.pt")
     assumable = (
         *("activation", "encoder_activation", "decoder_activation"),
         *("unimix", "classes", "cnn_sigmoid", "symlog_inputs", "vector_keys"),
     )
 
-    def _checkpoint_files(self) -> Iterable[Path]:
-        return files(self.folder, *CHECKPOINTS)
+    @classmethod
+    def recognise(cls, folder: Path, assume: Mapping[str, Any]) -> Self | None:
+        marked = files(folder, cls.mark, "step_*.pt", "snapshots/*.pt")
+        marked = marked or files(folder / STORE, "*.pt")
+        logged = files(folder, "metrics.jsonl") and files(folder, *cls.checkpoints)
+        return cls(folder, assume) if marked or logged or (folder / "train_eps").is_dir() else None
 
     def _step(self, path: Path) -> tuple[int, bool]:
         file = CheckpointFile(path)
@@ -72,7 +81,7 @@ class DreamerTorch(Trainer):
         evaluation = "the mean over one evaluation's episodes"
         return read("train_return") or read("eval_return", entry=evaluation)
 
-    def loader(self, checkpoints: Sequence[Saved]) -> Callable[[CheckpointFile], WorldModel]:
+    def loader(self, checkpoints: Sequence[Saved]) -> Callable[[Path], Encoder]:
         classes = self._classes(checkpoints)
         if assumed := [f"{k}={v}" for k, v in _DEFAULTS.items() if k not in self.assumed]:
             self.notes.append(
@@ -80,10 +89,13 @@ class DreamerTorch(Trainer):
                 f"{', '.join(assumed)}. Supply any that the run changed."
             )
 
-        def load(file: CheckpointFile) -> WorldModel:
-            from worldlemma.runs.trainers.weights.dreamer_torch import translate
+        def load(path: Path) -> Encoder:
+            from worldlemma.runs.trainers.dreamer_torch.weights import translate
 
-            return translate(file.path, _parameters(file), self.assumed, classes)
+            file, example = CheckpointFile(path), first_arrays(self._episodes)
+            stored = _parameters(file)
+            columns = self._columns(stored, example).sized(example)
+            return translate(file, stored, self.assumed, classes, columns)
 
         return load
 
@@ -105,16 +117,17 @@ class DreamerTorch(Trainer):
         return 32  # no checkpoint can be read, and each load will say why
 
     def replay(self, checkpoints: Sequence[Saved]) -> Replay | None:
-        paths = files(self.folder, "train_eps/*.npz") or files(self.folder, "eval_eps/*.npz")
-        if not paths:
+        if not self._episodes:
             return None
-        self.notes += note_torn(paths)
-        lengths = (re.fullmatch(r"\d{8}T\d+-\w+-(\d+)", path.stem) for path in paths)
-        episodes = [
-            [chunk(p, int(n[1]) if n else None)] for p, n in zip(paths, lengths, strict=True)
-        ]
+        self.notes += note_torn(episode.path for (episode,) in self._episodes)
         stored = cache(lambda: from_newest(checkpoints, _parameters))
-        return SegmentReplay(lambda: episodes, lambda arrays: self._columns(stored(), arrays))
+        return SegmentReplay(lambda: self._episodes, lambda arrays: self._columns(stored(), arrays))
+
+    @cached_property
+    def _episodes(self) -> list[list[Segment]]:
+        paths = files(self.folder, "train_eps/*.npz") or files(self.folder, "eval_eps/*.npz")
+        lengths = (re.fullmatch(r"\d{8}T\d+-\w+-(\d+)", path.stem) for path in paths)
+        return [[chunk(p, int(n[1]) if n else None)] for p, n in zip(paths, lengths, strict=True)]
 
     def _columns(self, stored: Arrays, arrays: Arrays) -> Columns:
         images = ("image",) if "encoder._cnn.layers.0.weight" in stored else ()

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from worldlemma.dreamer import WorldModel
 from worldlemma.dreamer.architecture import Style
 from worldlemma.runs.formats.arrays import StoredArray
+from worldlemma.runs.replay import Columns
 from worldlemma.runs.settings import Settings
-from worldlemma.runs.trainers.weights.translation import (
+from worldlemma.runs.trainers.translation import (
     JAX_ACTIVATIONS,
     Part,
     Spelling,
@@ -24,7 +25,7 @@ _REWARD_CODINGS = {"symlog_disc": "symlog_bins", "symlog_mse": "symlog", "mse": 
 
 
 def translate(
-    path: Path, stored: Mapping[str, StoredArray], config: Settings, vectors: Sequence[str]
+    path: Path, stored: Mapping[str, StoredArray], config: Settings, columns: Columns
 ) -> WorldModel:
     """The model whose weights, without their leading `agent/wm/`, are `stored`."""
     rssm, enc, dec = (config.under(name) for name in ("rssm", "encoder", "decoder"))
@@ -44,7 +45,7 @@ def translate(
             if t.has("dec/cnn/s0res"):
                 _decoder(t, dec)
         elif dec.get("vector_dist", str) in ("symlog_mse", "mse"):
-            heads = [f"dec/mlp/dist_{key}/out" for key in vectors]
+            heads = [f"dec/mlp/dist_{key}/out" for key in columns.vectors]
             t.vector_decoder(_mlp("dec/mlp", dec, "mlp_layers"), heads, stoch_first=False)
         t.ignore("dec/mlp/")
         for target, name, head in (

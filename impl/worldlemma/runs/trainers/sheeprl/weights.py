@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from worldlemma.dreamer import WorldModel
 from worldlemma.dreamer.architecture import Style
-from worldlemma.runs.formats.arrays import StoredArray
+from worldlemma.runs.formats.checkpoint_file import CheckpointFile
+from worldlemma.runs.replay import Columns
 from worldlemma.runs.settings import Settings
-from worldlemma.runs.trainers.weights.translation import (
+from worldlemma.runs.trainers.translation import (
     TORCH,
     TORCH_ACTIVATIONS,
     Part,
@@ -27,8 +26,9 @@ _IS_NORMED = {
 }
 
 
-def translate(path: Path, stored: Mapping[str, StoredArray], config: Settings) -> WorldModel:
-    """The model whose `world_model` state is `stored`."""
+def translate(file: CheckpointFile, config: Settings, columns: Columns) -> WorldModel:
+    """The model in `file`, which reads the observations in `columns`."""
+    path, stored = file.path, file.module_state(file.section("world_model"))
     model = config.under("algo.world_model")
     with translating(path):
         t = Translation(path, stored, TORCH, owned=("",))
@@ -45,9 +45,9 @@ def translate(path: Path, stored: Mapping[str, StoredArray], config: Settings) -
         ):
             t.stack(target, _sequence(f"rssm.{name}", 1, _style(model.under(name)), output=True))
         t.parts["absolute"] = model.get("decoupled_rssm", bool, False)
-        if vectors := config.names("algo.mlp_keys.encoder"):
+        if vectors := columns.vectors:
             t.stack("vector_encoder", _mlp("encoder.mlp_encoder.model", model.under("encoder")))
-        if images := config.names("algo.cnn_keys.encoder"):
+        if images := columns.images:
             name = "encoder.cnn_encoder.model.0"
             style = _style(model.under("encoder"), "cnn_act", "cnn_layer_norm")
             t.image_encoder(_sequence(name, t.count(name + "._model.{}", 3), style), flatten="chw")

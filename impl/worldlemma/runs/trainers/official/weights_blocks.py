@@ -17,8 +17,9 @@ import torch
 from worldlemma.dreamer import WorldModel
 from worldlemma.dreamer.architecture import ImageDecoder, Recurrence, Style
 from worldlemma.runs.formats.arrays import StoredArray
+from worldlemma.runs.replay import Columns
 from worldlemma.runs.settings import Settings
-from worldlemma.runs.trainers.weights.translation import (
+from worldlemma.runs.trainers.translation import (
     JAX_ACTIVATIONS,
     Part,
     Spelling,
@@ -64,13 +65,13 @@ def translate(
     path: Path,
     stored: Mapping[str, StoredArray],
     config: Settings,
-    vectors: Sequence[str],
+    columns: Columns,
     sizes: Sequence[Sequence[Any]],
     older: bool,
 ) -> WorldModel:
     """The model of `stored`, in the layout of mid-2024 if `older` and otherwise in today's.
 
-    `vectors` are the vector observations' keys, in order, and `sizes` what the frames' may be.
+    `columns` are the observations that it reads, and `sizes` what the frames' may be.
     """
     agent = config if older else config.under("agent")
     rssm, enc, dec = (agent.under(name) for name in ("dyn.rssm", "enc.simple", "dec.simple"))
@@ -85,7 +86,7 @@ def translate(
             t.stack(target, _part(f"dyn/{name}", rssm.count(layers), rssm, f"dyn/{name}logit"))
         t.parts["absolute"] = rssm.get("absolute", bool, False)
         if t.has("enc/mlp0"):
-            _vector_encoder(t, enc, vectors)
+            _vector_encoder(t, enc, columns.vectors)
             t.move_last(t.first("rssm.posterior_net"), t.seen_deter, t.vector_width)
         if t.has("enc/cnn0"):
             t.image_encoder(
@@ -96,7 +97,7 @@ def translate(
             )
             t.parts["decoder"] = _decoder(t, dec, older)
         else:
-            heads = [f"dec/vec/{key}/pred" for key in vectors]
+            heads = [f"dec/vec/{key}/pred" for key in columns.vectors]
             stoch_first = reads_stoch_first(dec) if older else True
             t.vector_decoder(_mlp("dec", dec), heads, stoch_first=stoch_first)
         t.ignore("dec/mlp/", "dec/vec/")

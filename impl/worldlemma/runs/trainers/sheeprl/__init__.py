@@ -3,30 +3,41 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from worldlemma._core.errors import InputError
-from worldlemma.protocols import Replay, Returns
+from worldlemma.protocols import Encoder, Replay, Returns
 from worldlemma.runs.formats.arrays import Span, StoredArray
 from worldlemma.runs.formats.checkpoint_file import CheckpointFile, numpy_dtype
 from worldlemma.runs.formats.limits import reading
 from worldlemma.runs.formats.pickles import Instance
 from worldlemma.runs.logs import read_event_returns
-from worldlemma.runs.replay import Columns, Segment, SegmentReplay
+from worldlemma.runs.replay import Columns, Segment, SegmentReplay, first_arrays
 from worldlemma.runs.settings import Settings
 from worldlemma.runs.trainer import Saved, Trainer, files, from_newest
-
-if TYPE_CHECKING:
-    from worldlemma.dreamer import WorldModel
 
 
 class SheepRL(Trainer):
     """One version_N folder, which holds the resolved config.yaml."""
 
     name = "sheeprl"
+    title = "SheepRL"
+    mark = "config.yaml"
+    checkpoints = ("checkpoint/*.ckpt",)
+
+    @classmethod
+    def recognise(cls, folder: Path, assume: Mapping[str, Any]) -> Self | None:
+        if (folder / cls.mark).is_file():
+            config = Settings.read(folder / cls.mark)
+            return cls(folder, config, assume) if "algo.name" in config else None
+        versions = _versions(folder)
+        trainer = cls.recognise(versions[-1], assume) if versions else None
+        if trainer and len(versions) > 1:
+            trainer.notes.append(f"Of the {len(versions)} versions, {versions[-1].name} is read.")
+        return trainer
 
     def __init__(self, folder: Path, config: Settings, assume: Mapping[str, Any]) -> None:
         super().__init__(folder, assume)
@@ -41,9 +52,7 @@ class SheepRL(Trainer):
             reward="rewards",
             channels_first=True,
         )
-
-    def _checkpoint_files(self) -> Iterable[Path]:
-        return files(self.folder, "checkpoint/*.ckpt")
+        self._buffer: list[list[Segment]] = []
 
     def _step(self, path: Path) -> tuple[int, bool]:
         if named := re.fullmatch(r"ckpt_(\d{1,18})_\d+", path.stem):
@@ -58,28 +67,29 @@ class SheepRL(Trainer):
         entry = "the mean over the training episodes that ended since the entry before"
         return read_event_returns(events, "Rewards/rew_avg", entry=entry, notes=self.notes)
 
-    def loader(self, checkpoints: Sequence[Saved]) -> Callable[[CheckpointFile], WorldModel]:
+    def loader(self, checkpoints: Sequence[Saved]) -> Callable[[Path], Encoder]:
         if "reward" in self._columns.vectors:
             self.notes.append(
                 "The encoder is given the reward, so the reward error is not comparable with "
                 "that of other trainers."
             )
 
-        def load(file: CheckpointFile) -> WorldModel:
-            from worldlemma.runs.trainers.weights.sheeprl import translate
+        def load(path: Path) -> Encoder:
+            from worldlemma.runs.trainers.sheeprl.weights import translate
 
-            return translate(file.path, file.module_state(file.section("world_model")), self.config)
+            columns = self._columns.sized(first_arrays(self._buffer))
+            return translate(CheckpointFile(path), self.config, columns)
 
         return load
 
     def replay(self, checkpoints: Sequence[Saved]) -> Replay | None:
         unfinished = checkpoints[-1].step < self.config.get("algo.total_steps", int, 0)
         try:
-            chains = from_newest(checkpoints, partial(self._chains, unfinished=unfinished))
+            self._buffer = from_newest(checkpoints, partial(self._chains, unfinished=unfinished))
         except InputError as error:
             self.notes.append(f"The replay is not used. {error}")
             return None
-        return SegmentReplay(lambda: chains, lambda _: self._columns)
+        return SegmentReplay(lambda: self._buffer, lambda _: self._columns)
 
     def _chains(self, file: CheckpointFile, *, unfinished: bool) -> list[list[Segment]]:
         """Each environment's ring buffer, from its oldest row."""
@@ -131,3 +141,11 @@ class SheepRL(Trainer):
                 raise ValueError(f"its buffer's {key} is damaged")
             arrays[key] = array.reshaped(array.shape[0], *array.shape[2:])  # one environment each
         return arrays
+
+
+def _versions(folder: Path) -> list[Path]:
+    """The version_N folders in order: those with checkpoints, if any has."""
+    found = [path.parent for path in files(folder, "version_*/config.yaml")]
+    found = [version for version in found if re.fullmatch(r"version_[0-9]+", version.name)]
+    found.sort(key=lambda version: int(version.name.removeprefix("version_")))
+    return [version for version in found if files(version, "*/*.ckpt")] or found

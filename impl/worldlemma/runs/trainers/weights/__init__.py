@@ -1,1 +1,0 @@
-"""A mapping from each trainer's stored weights to the one `WorldModel`."""
