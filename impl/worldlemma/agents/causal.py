@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +13,7 @@ from worldlemma.agents.front_end import FrontEnd
 from worldlemma.agents.settings import TrainConfig
 from worldlemma.csr import CausalStateFilter, Episode
 from worldlemma.csr.diffusion.asynchronous import PAPER_DELTA
+from worldlemma.csr.filter.online import lesson
 
 # The filter's options that each ablation changes. "memory" still trains the observation denoiser,
 # whose loss is what teaches the memory, but the policy is not shown its output.
@@ -95,15 +95,13 @@ class CausalFrontEnd(FrontEnd):
         ]
 
     def learn(self, episodes: Sequence[Trajectory], new_steps: int | None) -> dict[str, float]:
-        if new_steps is None:
-            observations, actions, rewards, _ = zip(*episodes, strict=True)
-            self.filter.fit(observations, actions, rewards, updates=self._settings.first_updates)
-            return {}
-        updates = int(np.ceil(self._settings.updates_per_step * new_steps))
-        if not updates:
-            return {}
-        seen, fresh = _split_off(episodes, new_steps)
-        losses = self.filter.learn([*seen, *fresh], updates=updates, fresh=len(fresh))
+        losses = lesson(
+            self.filter,
+            [Episode(*episode[:4]) for episode in episodes],
+            new_steps or 0,
+            first_updates=self._settings.first_updates,
+            updates_per_step=self._settings.updates_per_step,
+        )
         return {f"filter/{name}_loss": loss for name, loss in losses.items()}
 
     def tensors(self) -> dict[str, Tensor]:
@@ -112,18 +110,3 @@ class CausalFrontEnd(FrontEnd):
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         content = tensors["filter"].numpy().tobytes()
         self.filter = CausalStateFilter.from_bytes(content, device=self.filter.device)
-
-
-def _split_off(episodes: Sequence[Trajectory], steps: int) -> tuple[list[Episode], list[Episode]]:
-    """All but the last `steps` steps, and those steps. The cut may fall inside an episode."""
-    earlier: list[Episode] = []
-    later: list[Episode] = []
-    remaining = sum(episode.steps for episode in episodes) - steps
-    for trajectory in episodes:
-        cut = int(np.clip(remaining, 0, trajectory.steps))
-        if cut > 0:
-            earlier.append(Episode(*trajectory.beginning(cut)[:3]))
-        if cut < trajectory.steps:
-            later.append(Episode(*trajectory[:3]).cut(cut, trajectory.steps + 1))
-        remaining -= trajectory.steps
-    return earlier, later

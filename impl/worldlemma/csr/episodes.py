@@ -6,7 +6,7 @@ Shape letters: B windows, L steps in a window, T steps in an episode, D channels
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,10 +24,52 @@ class Episode(NamedTuple):
     """(T, A), or (T,) indices of discrete actions."""
     rewards: Array
     """(T,)"""
+    terminated: bool = False
+    """Whether the last observation is terminal. False after a time limit."""
+
+    @property
+    def steps(self) -> int:
+        """The number of actions."""
+        return len(self.actions)
 
     def cut(self, start: int, stop: int) -> Episode:
         """Steps `start` up to `stop`, as views."""
-        return Episode(*(part[start:stop] for part in self))
+        return Episode(*(part[start:stop] for part in self[:3]))
+
+    def beginning(self, steps: int) -> Episode:
+        """The first `steps` steps, with the observation that they led to."""
+        if steps >= self.steps:
+            return self
+        return self.cut(0, steps)._replace(observations=self.observations[: steps + 1])
+
+
+class Recording:
+    """An episode in progress."""
+
+    def __init__(self, observation: Array, action_dim: int) -> None:
+        self._observations, self._action_dim = [np.array(observation)], action_dim
+        self._actions: list[Array] = []
+        self._rewards: list[float] = []
+
+    def __len__(self) -> int:
+        return len(self._actions)
+
+    def add(self, action: Array, reward: float, observation: Array) -> None:
+        """Record an action, and the reward and observation that it led to."""
+        self._observations.append(np.array(observation))
+        self._actions.append(np.array(action, np.float32))
+        self._rewards.append(float(reward))
+
+    def episode(self, terminated: bool = False) -> Episode:
+        """All that has been recorded."""
+        actions = np.array(self._actions, np.float32).reshape(len(self), self._action_dim)
+        return Episode(np.array(self._observations), actions, np.array(self._rewards), terminated)
+
+    def take(self, steps: int) -> Episode:
+        """Remove the first `steps` steps, and return them with the observation they led to."""
+        taken = self.episode().beginning(steps)
+        del self._observations[:steps], self._actions[:steps], self._rewards[:steps]
+        return taken
 
 
 class Windows(NamedTuple):
@@ -52,11 +94,8 @@ def action_vectors(actions: Any, leading: int, action_dim: int, name: str = "act
         return array
     if array.ndim == leading and (action_dim == 1 or not array.size):
         return array.reshape(*array.shape, action_dim)
-    if array.ndim in (leading, leading + 1) and array.dtype.kind in "iu" and action_dim > 1:
-        if array.ndim > leading and array.shape[-1] == 1:
-            array = array[..., 0]
-        if array.ndim == leading:
-            return _one_hot(array, action_dim, name)
+    if array.ndim == leading and array.dtype.kind in "iu":
+        return _one_hot(array, action_dim, name)
     raise InputError(
         f"{name} has shape {array.shape} and dtype {array.dtype}. Each step needs a vector of "
         f"{action_dim} numbers, or the integer index of a discrete action."
@@ -107,25 +146,21 @@ def as_episodes(
     return episodes
 
 
-def as_replay(episodes: Iterable[Any]) -> list[Episode]:
-    """Episodes, from triples of observations, actions and rewards. Their contents go unchecked."""
-    try:
-        return [each if isinstance(each, Episode) else Episode(*each) for each in episodes]
-    except TypeError:
-        raise InputError(
-            "Pass a list of Episode(observations, actions, rewards), one to an episode. "
-            "From three lists, such as collect_episodes returns, zip(*lists) makes one."
-        ) from None
+def parts(episodes: Sequence[Episode]) -> tuple[list[Array], list[Array], list[Array]]:
+    """The observations, actions and rewards, each as a list with one entry to an episode."""
+    if not all(isinstance(each, Episode) for each in episodes):
+        raise InputError("Pass a list of Episode(observations, actions, rewards), one to each.")
+    return (
+        [each.observations for each in episodes],
+        [each.actions for each in episodes],
+        [each.rewards for each in episodes],
+    )
 
 
 def _count(episodes: Any, name: str) -> int:
-    try:
-        count = len(episodes)
-        if count and (not isinstance(episodes, Mapping) or set(episodes) == set(range(count))):
-            return count
-    except TypeError:
-        pass
-    raise InputError(f"{name} holds no episodes. Pass an array or a list with one entry to each.")
+    if isinstance(episodes, Mapping) or not isinstance(episodes, Sized) or not len(episodes):
+        raise InputError(f"{name} holds no episodes. Pass an array, or a list with one to each.")
+    return len(episodes)
 
 
 def _action_dim(actions: Any) -> int:
@@ -167,13 +202,13 @@ def stack(episodes: Sequence[Episode]) -> Windows:
     observed = steps < np.array([[len(episode.observations)] for episode in episodes])
     acted = steps < np.array([[len(episode.actions)] for episode in episodes])
 
-    def padded(parts: Sequence[Array], present: Array) -> Array:
-        values = np.concatenate(parts)
+    def padded(rows: Sequence[Array], present: Array) -> Array:
+        values = np.concatenate(rows)
         result = np.zeros(present.shape + values.shape[1:], values.dtype)
         result[present] = values
         return result
 
-    observations, actions, rewards = zip(*episodes, strict=True)
+    observations, actions, rewards = parts(episodes)
     return Windows(
         padded(observations, observed),
         padded(actions, acted),
@@ -189,7 +224,7 @@ def sample_stretches(
     """`count` random stretches of up to `length` steps. Long episodes are drawn more often."""
     whole_number(count, "count", 1)
     whole_number(length, "length", 1)
-    sizes = np.array([len(episode.observations) for episode in episodes])
+    sizes = np.array([len(observations) for observations in parts(episodes)[0]])
     if not sizes.any():
         raise InputError("There are no steps to learn from. Pass at least one episode.")
     chosen = generator.choice(len(sizes), count, p=sizes / sizes.sum())
@@ -203,4 +238,4 @@ def sample_windows(
     episodes: Sequence[Episode], count: int, length: int, generator: np.random.Generator
 ) -> Windows:
     """A batch for `CausalStateFilter.update`. No window crosses the end of an episode."""
-    return stack(sample_stretches(as_replay(episodes), count, length, generator))
+    return stack(sample_stretches(episodes, count, length, generator))

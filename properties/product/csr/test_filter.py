@@ -48,11 +48,13 @@ def test_step_t_uses_nothing_later(options, t):
 @given(shapes=st.lists(st.tuples(st.integers(1, 7), st.booleans()), min_size=1, max_size=4))
 def test_replaying_any_lengths_equals_stepping(options, shapes):
     model = trained(**options)
-    if hasattr(model.model, "linear_share"):
+    if model.settings.variant != "paper":
         model.model.linear_share.copy_(torch.tensor([0.3, 0.6]))  # so that both paths count
     stored = [
         Episode(observations[:length], actions[: length - final], rewards[: length - final])
-        for (observations, actions, rewards), (length, final) in zip(REPLAY, shapes, strict=False)
+        for (observations, actions, rewards, _), (length, final) in zip(
+            REPLAY, shapes, strict=False
+        )
     ]
     for episode, replayed in zip(stored, model.replay(stored), strict=True):
         state, previous = model.initial_state(), [[99.0]]  # the first is ignored
@@ -195,10 +197,10 @@ def test_zero_rewards_are_flagged_with_spread_and_rank_beside_the_raw_observatio
     assert not rewarded.last_health.collapsed
 
 
-def test_a_filter_loaded_in_inference_mode_learns_on_plain_tuples():
+def test_a_filter_loaded_in_inference_mode_learns():
     with torch.inference_mode():
         model = trained()
-    assert model.learn(list(map(tuple, REPLAY)), updates=1) == trained().learn(REPLAY, updates=1)
+    assert model.learn(REPLAY, updates=1) == trained().learn(REPLAY, updates=1)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -213,12 +215,6 @@ def test_a_reading_that_overflows_is_refused_and_never_becomes_nan(options):
     ):
         with pytest.raises(InputError, match="missing reading"):
             attempt()
-
-
-def test_episodes_may_be_keyed_by_their_index_and_a_count_may_be_a_tensor():
-    model, keyed = trained(), (dict(enumerate(part)) for part in (OBSERVATIONS, ACTIONS))
-    np.testing.assert_array_equal(model.encode(*keyed), model.encode(OBSERVATIONS, ACTIONS))
-    assert model.initial_state(torch.ones(3, dtype=torch.bool).sum()).shape == (3, model.state_dim)
 
 
 WITH_NAN = np.where(np.arange(20)[:, None] == 4, np.nan, OBSERVATIONS)
@@ -236,7 +232,7 @@ WITH_NAN = np.where(np.arange(20)[:, None] == 4, np.nan, OBSERVATIONS)
         (lambda: CausalStateFilter(0, 1), "obs_dim"),
         (lambda: untrained().fit(WITH_NAN, ACTIONS, REWARDS), r"nan at index \(4, 0\)"),
         (lambda: untrained().fit(OBSERVATIONS, ACTIONS, np.inf * REWARDS), "rewards"),
-        (lambda: untrained().fit(*REPLAY[0]), "list of them"),
+        (lambda: untrained().fit(*REPLAY[0][:3]), "list of them"),
         (lambda: untrained().fit(OBSERVATIONS, ACTIONS[:3], REWARDS), "6 episodes"),
         (lambda: untrained().fit(OBSERVATIONS, ACTIONS[:, :9], REWARDS), "9 actions"),
         (lambda: untrained().fit(OBSERVATIONS, OBSERVATIONS, REWARDS), "vector of 1"),

@@ -24,7 +24,7 @@ from worldlemma._core.storage import write_file
 from worldlemma.csr import checks, saving
 from worldlemma.csr.checks import Array
 from worldlemma.csr.diffusion.networks import seeded_weights
-from worldlemma.csr.episodes import Episode, Windows, action_vectors, as_episodes, as_replay
+from worldlemma.csr.episodes import Episode, Windows, action_vectors, as_episodes, parts
 from worldlemma.csr.filter import spaces
 from worldlemma.csr.filter.corrected import CorrectedModel
 from worldlemma.csr.filter.health import CollapseWarning, Health, assess
@@ -185,7 +185,7 @@ class CausalStateFilter:
         The last `fresh` episodes must be new to the filter. They are first used to weigh its
         linear path against its network.
         """
-        losses, sample = self._learner.learn(as_replay(episodes), updates, fresh)
+        losses, sample = self._learner.learn(episodes, updates, fresh)
         self._watch(sample)
         return losses
 
@@ -195,8 +195,6 @@ class CausalStateFilter:
 
     def initial_state(self, count: int = 1) -> Tensor:
         """The state (count, state_dim) before an episode: zeros. Zero a row to restart it."""
-        if isinstance(count, Tensor | np.ndarray) and not count.ndim:  # such as a mask's sum
-            count = count.item()
         count = checks.whole_number(count, "count", 0)
         return torch.zeros(count, self.state_dim, dtype=torch.float32, device=self.device)
 
@@ -248,9 +246,7 @@ class CausalStateFilter:
 
     def replay(self, episodes: Sequence[Episode]) -> list[Replayed]:
         """Everything about each stored episode under the present weights, in one batched pass."""
-        if not (episodes := as_replay(episodes)):
-            return []
-        return replay_episodes(self.model, self._episodes(*zip(*episodes, strict=True)))
+        return replay_episodes(self.model, self._episodes(*parts(episodes)) if episodes else [])
 
     def denoise(self, observations: Any, actions: Any = None) -> Any:
         """Estimates of the clean observations. Step t uses nothing later than observation t."""

@@ -22,7 +22,7 @@ from worldlemma.csr.checks import Array
 from worldlemma.csr.diffusion.asynchronous import SCHEDULE, AsynchronousDiffusion
 from worldlemma.csr.diffusion.networks import perceptron, score_network
 from worldlemma.csr.diffusion.process import standard_normal
-from worldlemma.csr.episodes import Episode
+from worldlemma.csr.episodes import Episode, parts
 from worldlemma.csr.filter.metric import MetricLearner
 from worldlemma.csr.filter.model import Batch, Model, Pass, delayed, recur, some_steps
 from worldlemma.csr.filter.settings import Settings
@@ -153,7 +153,7 @@ class CorrectedModel(Model):
 
     def calibrate(self, episodes: Sequence[Episode]) -> None:
         settings = self.settings
-        observations, actions, rewards = zip(*episodes, strict=True)
+        observations, actions, rewards = parts(episodes)
         seen = np.concatenate(observations, dtype=np.float64)
         paid = np.concatenate(rewards, dtype=np.float64)[:, None]
         if self.observation_denoiser is not None:
@@ -183,7 +183,7 @@ class CorrectedModel(Model):
 
         scaled = [
             Episode(standard(seen, self.observation_units), standard(done, self.action_units), paid)
-            for seen, done, paid in episodes
+            for seen, done, paid in zip(*parts(episodes), strict=True)
         ]
         noise = (self.observation_denoiser.noise_std / self.observation_units.scale).cpu().numpy()
         self.kalman.adopt(statespace.fit_state_space(scaled, noise, self.kalman.capacity), noise)

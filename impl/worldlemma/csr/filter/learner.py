@@ -16,6 +16,7 @@ from worldlemma.csr.episodes import (
     Windows,
     action_vectors,
     as_episodes,
+    parts,
     pieces,
     sample_stretches,
     stack,
@@ -81,7 +82,7 @@ class Learner:
     def update(self, windows: Windows) -> dict[str, float]:
         """One step at the full learning rate."""
         self._require_fit()
-        if not all(hasattr(windows, name) for name in Windows._fields):
+        if not isinstance(windows, Windows):
             raise InputError(f"Got a {type(windows).__name__}. Pass what sample_windows returns.")
         return self._descend(self._batch(windows), self.settings.learning_rate)
 
@@ -109,9 +110,7 @@ class Learner:
             raise InputError("Call fit once first, on some early episodes: it fixes the units.")
 
     def _checked(self, episodes: Sequence[Episode]) -> list[Episode]:
-        observations, actions, rewards = zip(*episodes, strict=True)
-        sizes = self.settings.obs_dim, self.settings.action_dim
-        return as_episodes(observations, actions, rewards, *sizes)
+        return as_episodes(*parts(episodes), self.settings.obs_dim, self.settings.action_dim)
 
     def _numpy_generator(self) -> np.random.Generator:
         return np.random.default_rng(int(torch.randint(2**62, (), generator=self.generator)))

@@ -15,7 +15,7 @@ from torch import Tensor
 from worldlemma._core.errors import InputError
 from worldlemma.csr import checks
 from worldlemma.csr.checks import Array
-from worldlemma.csr.episodes import Episode
+from worldlemma.csr.episodes import Episode, Recording, parts
 from worldlemma.csr.filter.causal_state import CausalStateFilter
 from worldlemma.csr.filter.spaces import sizes, sizes_of
 
@@ -25,27 +25,31 @@ _STEPS_BETWEEN_LESSONS = 200
 _FIRST_UPDATES = 400
 
 
-class Recording:
-    """An episode in progress."""
+def lesson(
+    filter: CausalStateFilter,
+    replay: Sequence[Episode],
+    new_steps: int,
+    *,
+    first_updates: int,
+    updates_per_step: float,
+) -> dict[str, float]:
+    """Train on a replay whose last `new_steps` steps the filter has not seen. Returns the losses.
 
-    def __init__(self, observation: Array) -> None:
-        self.observations = [np.array(observation)]
-        self.actions: list[Array] = []
-        self.rewards: list[float] = []
-
-    def add(self, action: Array, reward: float, observation: Array) -> None:
-        self.observations.append(np.array(observation))
-        self.actions.append(np.array(action, np.float32))
-        self.rewards.append(float(reward))
-
-    def episode(self) -> Episode:
-        return Episode(np.array(self.observations), np.array(self.actions), np.array(self.rewards))
-
-    def take(self, steps: int) -> Episode:
-        """Remove the first `steps` steps, and return them with the observation they led to."""
-        observations, actions, rewards = self.episode()
-        del self.observations[:steps], self.actions[:steps], self.rewards[:steps]
-        return Episode(observations[: steps + 1], actions[:steps], rewards[:steps])
+    The first lesson is a `fit`, and gives no losses.
+    """
+    if not filter.fitted:
+        filter.fit(*parts(replay), updates=first_updates)
+        return {}
+    if not (updates := math.ceil(updates_per_step * new_steps)):
+        return {}
+    seen, fresh, old_steps = [], [], sum(episode.steps for episode in replay) - new_steps
+    for episode in replay:  # the new steps may begin inside an episode
+        if old_steps > 0:
+            seen.append(episode.beginning(old_steps))
+        if old_steps < episode.steps:
+            fresh.append(episode.cut(max(old_steps, 0), episode.steps + 1))
+        old_steps -= episode.steps
+    return filter.learn([*seen, *fresh], updates=updates, fresh=len(fresh))
 
 
 class Tracker:
@@ -80,8 +84,7 @@ class Tracker:
         self._revision = filter.revision
         self._running: dict[int, Recording] = {}
         self._replay: deque[Episode] = deque()
-        self._stored = 0
-        self._unseen: list[int] = []  # the lengths of the episodes that await a lesson
+        self._stored = self._unseen = 0  # steps in the replay, and those that await a lesson
 
     def begin(self, rows: Sequence[int], observations: Array) -> Array:
         """Start an episode in each of `rows`. Returns the features of the first observations."""
@@ -89,7 +92,8 @@ class Tracker:
         no_actions = np.zeros((len(rows), self.filter.action_dim))
         step = self.filter.step(self.filter.initial_state(len(rows)), observations, no_actions)
         self._put(rows, step.state)
-        self._running.update(zip(rows, map(Recording, observations), strict=True))
+        for row, observation in zip(rows, observations, strict=True):
+            self._running[row] = Recording(observation, self.filter.action_dim)
         return step.features
 
     def advance(
@@ -113,7 +117,7 @@ class Tracker:
             self._put(rows, step.state)
         for row, *transition in zip(rows, vectors, rewards, observations, strict=True):
             self._running[row].add(*transition)
-            if len(self._running[row].actions) == 2 * _RECALL:
+            if len(self._running[row]) == 2 * _RECALL:
                 self._store(self._running[row].take(_RECALL))
         self._study()
         return step.features, denoised
@@ -121,7 +125,7 @@ class Tracker:
     def end(self, rows: Sequence[int]) -> None:
         """Close the episodes in `rows`, however they ended."""
         for row in rows:
-            if (recording := self._running.pop(row, None)) and recording.actions:
+            if recording := self._running.pop(row, None):
                 self._store(recording.episode())
         self._study()
 
@@ -133,22 +137,17 @@ class Tracker:
     def _store(self, episode: Episode) -> None:
         if self.learn:
             self._replay.append(episode)
-            self._stored += len(episode.actions)
-            self._unseen.append(len(episode.actions))
+            self._stored += episode.steps
+            self._unseen += episode.steps
 
     def _study(self) -> None:
-        steps = sum(self._unseen)
-        if steps < (_STEPS_BETWEEN_LESSONS if self.filter.fitted else self._warmup):
+        if self._unseen < (_STEPS_BETWEEN_LESSONS if self.filter.fitted else self._warmup):
             return
-        if self.filter.fitted:
-            updates = math.ceil(self._rate * steps)
-            self.filter.learn(list(self._replay), updates=updates, fresh=len(self._unseen))
-        else:
-            observations, actions, rewards = zip(*self._replay, strict=True)
-            self.filter.fit(observations, actions, rewards, updates=min(_FIRST_UPDATES, steps // 4))
-        self._unseen.clear()
+        steps, first = self._unseen, min(_FIRST_UPDATES, self._unseen // 4)
+        lesson(self.filter, self._replay, steps, first_updates=first, updates_per_step=self._rate)
+        self._unseen = 0
         while self._stored > self._capacity:
-            self._stored -= len(self._replay.popleft().actions)
+            self._stored -= self._replay.popleft().steps
 
     def _catch_up(self) -> None:
         """If the weights have changed, recompute the running states, which the old ones made."""
@@ -163,10 +162,10 @@ def collect_episodes(env: Any, steps: int, *, seed: int | None = 0) -> tuple[lis
     """Observations, actions and rewards of `steps` random steps, ready for `fit(*...)`."""
     if isinstance(env, VectorEnv):
         raise InputError("This is a vector environment. Collect from a single environment.")
-    sizes_of(env)
+    _, action_dim = sizes_of(env)
     seed = None if seed is None else checks.whole_number(seed, "seed", 0)
     env.action_space.seed(seed)
-    recordings = [Recording(env.reset(seed=seed)[0])]
+    recordings = [Recording(env.reset(seed=seed)[0], action_dim)]
     for remaining in reversed(range(checks.whole_number(steps, "steps", 1))):
         action = env.action_space.sample()
         observation, reward, terminated, truncated, _ = env.step(action)
@@ -174,5 +173,5 @@ def collect_episodes(env: Any, steps: int, *, seed: int | None = 0) -> tuple[lis
             np.asarray(spaces.flatten(env.action_space, action)), reward, observation
         )
         if remaining and (terminated or truncated):
-            recordings.append(Recording(env.reset()[0]))
-    return tuple(map(list, zip(*(recording.episode() for recording in recordings), strict=True)))
+            recordings.append(Recording(env.reset()[0], action_dim))
+    return parts([recording.episode() for recording in recordings])

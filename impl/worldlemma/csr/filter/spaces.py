@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gymnasium import spaces
+from gymnasium.vector import VectorEnv
 
 from worldlemma._core.errors import InputError
 
@@ -28,7 +29,7 @@ def sizes(observation_space: spaces.Space[Any], action_space: spaces.Space[Any])
 
 def sizes_of(env: Any) -> tuple[int, int]:
     """The `sizes` of an environment, or of each in a vector environment."""
-    if hasattr(env, "single_observation_space"):
+    if isinstance(env, VectorEnv):
         return sizes(env.single_observation_space, env.single_action_space)
     if not hasattr(env, "observation_space"):
         raise InputError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from worldlemma._core.errors import InputError
 from worldlemma.csr.checks import Array
-from worldlemma.csr.episodes import Episode, as_episodes
+from worldlemma.csr.episodes import Episode, as_episodes, parts
 from worldlemma.csr.linear.statespace import fit_state_space
 from worldlemma.csr.units import centre_and_scale
 
@@ -24,7 +24,7 @@ def standardised(episodes: Sequence[Episode]) -> tuple[list[Episode], Array]:
     middle, reach = centre_and_scale(np.concatenate([each.actions for each in episodes]))
     return [
         Episode((observations - centre) / scale, (actions - middle) / reach, rewards)
-        for observations, actions, rewards in episodes
+        for observations, actions, rewards in zip(*parts(episodes), strict=True)
     ], scale
 
 
