@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from worldlemma._core.errors import InputError
@@ -20,9 +20,3 @@ def filled(page: Path, blocks: Mapping[str, str]) -> str:
             raise InputError(f"{page} has lost the markers of its block {name!r}. Restore them.")
         text = f"{text[: found.start(1)]}\n{block}\n\n{text[found.end(1) :]}"
     return text
-
-
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A table in Markdown."""
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from experiments.publishing import markdown_table
 from worldlemma._core.errors import InputError
-from worldlemma._core.run_folder import flatten_config
-from worldlemma._core.wording import number
+from worldlemma._core.settings import flatten_config
+from worldlemma._core.wording import markdown_table, number
 from worldlemma.sweep.results import Results
 from worldlemma.sweep.tables import gate_sentence
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from experiments.publishing import DOCS, filled, markdown_table
+from experiments.publishing import DOCS, filled
 from worldlemma._core.storage import read_json
+from worldlemma._core.wording import markdown_table
 
 RESULTS = Path(__file__).parent / "results"
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from experiments.faults.planting import FAULTS, STRENGTHS
 from experiments.faults.scoring import BASELINES, PAPER_READING, Row, alarms, baseline_thresholds
-from experiments.publishing import DOCS, markdown_table
+from experiments.publishing import DOCS
+from worldlemma._core.wording import markdown_table
 from worldlemma.audit.measures.catalogue import METRICS, PRINTED_CHANNELS
 
 PAGE = DOCS / "reference/findings.md"

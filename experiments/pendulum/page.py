@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments.publishing import DOCS, filled, markdown_table
+from experiments.publishing import DOCS, filled
 from worldlemma._core.storage import read_json
+from worldlemma._core.wording import markdown_table
 
 PAGE = DOCS / "guide/training.md"
 COMMITTED = Path(__file__).with_name("result.json")

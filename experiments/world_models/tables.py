@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from experiments.publishing import markdown_table
 from experiments.world_models.contest import BASELINES, LEVEL, MEASURES, Contest, hold_contests
 from experiments.world_models.prediction import Array, mean_and_margin
 from experiments.world_models.results import TRACKS, ArmResult, Results
+from worldlemma._core.wording import markdown_table
 from worldlemma.audit.calibration import Calibration, rank_correlation
 from worldlemma.audit.measures.catalogue import METRICS
 

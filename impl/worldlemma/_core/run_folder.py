@@ -18,7 +18,6 @@ import re
 import time
 import zlib
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 from zipfile import BadZipFile
@@ -30,6 +29,8 @@ from torch import Tensor
 
 from worldlemma import __version__
 from worldlemma._core.errors import InputError
+from worldlemma._core.json_lines import read_rows
+from worldlemma._core.settings import config_from_json, flatten_config
 from worldlemma._core.storage import (
     atomic_path,
     explain_write_errors,
@@ -121,7 +122,7 @@ class RunFolder:
         self.step = 0
         self.state: Any = None
         self._chunks = 0
-        self._may_change = may_change
+        self._kind, self._may_change = type(config), may_change
         self._lock = FileLock(self.path / ".lock", timeout=0)
         self._description = {
             "format": FORMAT,
@@ -212,10 +213,8 @@ class RunFolder:
         """Draw the returns logged so far, and give the picture's path."""
         from worldlemma._core.learning_curve import plot_learning_curve
 
-        log, rows = self.path / METRICS, []
-        for line in log.read_bytes().splitlines() if log.exists() else ():
-            with suppress(ValueError):  # a torn line
-                rows.append(json.loads(line))
+        log = self.path / METRICS
+        rows = list(read_rows(log)) if log.exists() else []
         episodes, evaluations = (
             [(row["step"], row[key]) for row in rows if key in row]
             for key in (RETURN_KEY, EVALUATION_KEY)
@@ -232,11 +231,15 @@ class RunFolder:
             if any(path.name not in ours for path in self.path.glob("[!.]*")):
                 raise InputError(f"{self.path} holds other files. Choose a new or empty folder.")
             return
+        earlier = read_description(self.path)
+        if earlier["trainer"] == self._description["trainer"]:
+            # A setting that a later release added had its default.
+            config = config_from_json(self._kind, earlier["config"])
+            earlier["config"] = strict_json(dataclasses.asdict(config))
         stored, wanted = (
             {"trainer": description["trainer"], **flatten_config(description["config"])}
-            for description in (read_description(self.path), self._description)
+            for description in (earlier, self._description)
         )
-        # A setting that the stored run lacks was added by a later release.
         differences = [
             f"{key}={stored[key]} (not {wanted[key]})"
             for key in stored
@@ -279,12 +282,3 @@ def _end_last_line(log: Path) -> None:
             file.seek(-1, os.SEEK_END)
             if file.read(1) != b"\n":
                 file.write(b"\n")
-
-
-def flatten_config(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A nested configuration as one level, with dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        is_nested = isinstance(value, Mapping)
-        flat |= flatten_config(value, f"{prefix}{key}.") if is_nested else {prefix + key: value}
-    return flat

@@ -75,9 +75,13 @@ def read_json(path: Path, *, newest_format: int) -> dict[str, Any]:
         document = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {path}: {error}. Restore or remove the file.") from error
-    version = document.get("format") if isinstance(document, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"{path} has no format version, so worldlemma did not write it.")
-    if version > newest_format:
-        raise InputError(f"{path} has format {version}. Upgrade worldlemma to open it.")
+    require_format(document.get("format") if isinstance(document, dict) else 0, newest_format, path)
     return dict(document)
+
+
+def require_format(version: object, newest: int, source: object) -> None:
+    """Refuse a stored format version that is missing, or later than this release knows."""
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"{source} has no format version, so worldlemma did not write it.")
+    if version > newest:
+        raise InputError(f"{source} has format {version}. Upgrade worldlemma to open it.")

@@ -17,12 +17,27 @@ from worldlemma._core.errors import InputError
 from worldlemma._core.storage import write_file
 
 
-def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
-    """Write named tensors atomically. They may be on any device and may share memory."""
+def pack(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> bytes:
+    """The bytes of a safetensors file. The tensors may be on any device and may share memory."""
     copies = {
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
     }
-    write_file(path, safetensors.torch.save(copies, metadata))
+    return safetensors.torch.save(copies, dict(metadata))
+
+
+def unpack(content: bytes) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The inverse of `pack`. An `InputError` gives the reason alone: the caller names the file."""
+    try:
+        tensors = safetensors.torch.load(content)
+    except safetensors.SafetensorError as error:
+        raise InputError(str(error)) from error
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return tensors, header.get("__metadata__") or {}
+
+
+def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
+    """Write named tensors atomically."""
+    write_file(path, pack(tensors, metadata))
 
 
 def read_checkpoint(path: Path, prefix: str = "") -> dict[str, Tensor]:

@@ -1,11 +1,39 @@
-"""Numbers, steps and lists as a reader sees them. A missing value never becomes a number."""
+"""Numbers, steps and lists as people write them. A missing value never becomes a number."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
 
+from worldlemma._core.errors import InputError
+
+LARGEST_STEP = 2**53
+SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
+
+_NUMBER = re.compile(r"([+-]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,2})?) ?([kmbg]?)")
 _STEPS_LISTED = 5
+
+
+def parse_number(text: str) -> int | float | None:
+    """A number as typed, such as 50_000, 3e-4, 50k or 1.5M: an int if whole, None if no number."""
+    if len(text) > 100 or not (match := _NUMBER.fullmatch(text.strip().lower())):
+        return None
+    value = Fraction(match[1]) * SUFFIXES.get(match[2], 1)
+    return int(value) if value.denominator == 1 else float(value)
+
+
+def parse_step(text: str) -> int:
+    """A step as typed: a whole number from zero up.
+
+    >>> parse_step("3.5M")
+    3500000
+    """
+    step = parse_number(text)
+    if not (isinstance(step, int) and 0 <= step <= LARGEST_STEP):
+        raise InputError(f"{text!r} is not a step. Write a whole number, such as 50000 or 50k.")
+    return step
 
 
 def number(value: float | str | None, digits: int = 3) -> str:
@@ -67,3 +95,9 @@ def counted(count: int, noun: str) -> str:
 def joined(words: Sequence[str]) -> str:
     """As in "a, b and c"."""
     return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A table in Markdown. The cells are Markdown too."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from worldlemma._core.devices import resolve_device
 from worldlemma._core.errors import InputError
-from worldlemma._core.overrides import config_from_json
 from worldlemma._core.run_folder import list_checkpoints, read_description
+from worldlemma._core.settings import config_from_json
 from worldlemma._core.tensors import read_checkpoint
 from worldlemma.agents.agent import Agent
 from worldlemma.agents.causal import CausalFrontEnd

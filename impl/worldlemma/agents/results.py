@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.overrides import config_from_json
+from worldlemma._core.settings import config_from_json
 from worldlemma._core.storage import read_json, write_json
 from worldlemma.agents.settings import TrainConfig
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-import math
 from collections.abc import Iterable
-from dataclasses import dataclass, is_dataclass, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.overrides import apply_overrides
-from worldlemma._core.ranges import POSITIVE, require_range
+from worldlemma._core.settings import apply_overrides, settings
+from worldlemma.csr.filter.settings import DEFAULT_FEATURES, Delta, Features, LearningRate, Width
 
 METHODS = {
     "csr-adm": "CSR-ADM",
@@ -28,133 +28,109 @@ METHODS = {
 
 _WITHOUT_FILTER = ("raw", "stack", "dbc", "dmbp")
 # Far above real use. They bound what a damaged run.json can make the loader allocate.
-_MAX_WIDTH, _MAX_LAYERS, _MAX_FRAMES = 4096, 8, 256
+_Units = Annotated[int, Field(ge=1, le=4096)]
+_Frames = Annotated[int, Field(ge=1, le=256)]
+_Rate = Annotated[float, Field(gt=0, le=1)]
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class SACSettings:
     """The learner that every method shares."""
 
-    hidden: tuple[int, ...] = (64, 64)
-    learning_rate: float = 1e-3
+    hidden: Annotated[tuple[_Units, ...], Field(min_length=1, max_length=8)] = (64, 64)
+    learning_rate: PositiveFloat = 1e-3
     """Of the actor, the critics and the temperature."""
-    discount: float = 0.98
-    target_rate: float = 0.02
-    batch_size: int = 128
-    replay_size: int = 1_000_000
-    updates_per_step: float = 1.0
+    discount: _Rate = 0.98
+    target_rate: _Rate = 0.02
+    batch_size: Annotated[int, Field(ge=2)] = 128
+    replay_size: PositiveInt = 1_000_000
+    updates_per_step: PositiveFloat = 1.0
     target_entropy: float | None = None
     """None is minus the number of actions."""
-    initial_temperature: float = 1.0
-
-    def __post_init__(self) -> None:
-        if len(self.hidden) > _MAX_LAYERS:
-            raise InputError(f"hidden has {len(self.hidden)} layers. Give at most {_MAX_LAYERS}.")
-        require_range(self, "hidden", 1, _MAX_WIDTH)
-        require_range(self, "replay_size", 1)
-        require_range(self, "batch_size", 2)
-        require_range(self, "learning_rate updates_per_step initial_temperature", POSITIVE)
-        require_range(self, "discount target_rate", POSITIVE, 1)
-        require_range(self, "target_entropy", -math.inf)
+    initial_temperature: PositiveFloat = 1.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class FilterSettings:
     """CSR-ADM and its ablations. None leaves a choice to `CausalStateFilter`."""
 
     variant: Literal["corrected", "paper"] = "corrected"
     """With "paper", runs an ablation as printed. The method csr-adm-paper implies it."""
-    features: tuple[Literal["observation", "memory", "causal"], ...] = ("observation", "memory")
+    features: Features = DEFAULT_FEATURES
     """What csr-adm shows the policy. "causal" is the bisimulation code."""
     score: Literal["mixture", "mlp", "unet"] | None = None
-    memory_dim: int = 64
-    hidden_dim: int = 64
-    learning_rate: float | None = None
-    first_updates: int = 400
-    updates_per_step: float = 0.075
-
-    def __post_init__(self) -> None:
-        require_range(self, "memory_dim hidden_dim", 1, _MAX_WIDTH)
-        require_range(self, "first_updates", 1)
-        require_range(self, "learning_rate", POSITIVE)
-        require_range(self, "updates_per_step", 0)
+    memory_dim: Width = 64
+    hidden_dim: Width = 64
+    learning_rate: LearningRate | None = None
+    first_updates: PositiveInt = 400
+    updates_per_step: NonNegativeFloat = 0.075
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class DBCSettings:
     """The DBC baseline."""
 
-    frames: int = 1
+    frames: _Frames = 1
     """How many of the latest observations the encoder sees."""
-    latent_dim: int = 50
-    hidden_dim: int = 64
-    learning_rate: float = 1e-3
-    bisimulation_weight: float = 0.5
-
-    def __post_init__(self) -> None:
-        require_range(self, "frames", 1, _MAX_FRAMES)
-        require_range(self, "hidden_dim", 1, _MAX_WIDTH)
-        require_range(self, "latent_dim", 3, _MAX_WIDTH)  # layer normalisation uses up two
-        require_range(self, "learning_rate", POSITIVE)
-        require_range(self, "bisimulation_weight", 0)
+    latent_dim: Annotated[_Units, Field(ge=3)] = 50
+    """Layer normalisation uses up two of these."""
+    hidden_dim: _Units = 64
+    learning_rate: PositiveFloat = 1e-3
+    bisimulation_weight: NonNegativeFloat = 0.5
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class DMBPSettings:
     """The DMBP baseline."""
 
-    frames: int = 1
+    frames: _Frames = 1
     """How many of the latest denoised observations the policy sees."""
-    history: int = 4
+    history: _Frames = 4
     """How many the denoiser is conditioned on."""
-    unroll: int = 3
-    hidden_dim: int = 128
-    learning_rate: float = 1e-3
-    batch_size: int = 64
-    first_updates: int = 1000
-    updates_per_step: float = 0.25
+    unroll: _Frames = 3
+    hidden_dim: _Units = 128
+    learning_rate: PositiveFloat = 1e-3
+    batch_size: PositiveInt = 64
+    first_updates: PositiveInt = 1000
+    updates_per_step: NonNegativeFloat = 0.25
 
     def __post_init__(self) -> None:
-        require_range(self, "history unroll", 1, _MAX_FRAMES)
-        require_range(self, "hidden_dim", 1, _MAX_WIDTH)
-        require_range(self, "batch_size first_updates", 1)
-        require_range(self, "frames", 1, self.history)
-        require_range(self, "learning_rate", POSITIVE)
-        require_range(self, "updates_per_step", 0)
+        if self.frames > self.history:
+            raise InputError(f"dmbp.frames is {self.frames}. Give at most history={self.history}.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class TrainConfig:
     """Everything that decides a run. `configure` fills it from a preset."""
 
     task: str
     """One of `envs.CONTROL_TASKS`, or a Gymnasium id."""
     method: str = "csr-adm"
-    steps: int = 16_000
+    steps: PositiveInt = 16_000
     """Environment steps, the warm-up included."""
-    seed: int = 0
-    noise: float = 0.1
+    seed: NonNegativeInt = 0
+    noise: NonNegativeFloat = 0.1
     """Standard deviation of the observation noise. The denoisers are told it."""
-    reward_noise: float | None = None
+    reward_noise: NonNegativeFloat | None = None
     """None is the same as `noise`."""
-    delta: int | None = None
+    delta: Delta | None = None
     """The diffusion step that the filter takes the noise for. None derives it from the noise,
     or as printed is 2."""
-    warmup: int = 2000
+    warmup: Annotated[int, Field(ge=10)] = 2000
     """Steps of random actions before anything learns."""
-    frames: int = 8
+    frames: _Frames = 8
     """Observations that the method "stack" sees, with the actions between them."""
     standardise: bool = True
     """Whether SAC sees each feature with the replay's mean taken off, in units of its spread."""
-    refresh_every: int = 200
-    refresh_growth: float = 0.02
+    refresh_every: PositiveInt = 200
+    refresh_growth: NonNegativeFloat = 0.02
     """A front end learns, and the replay is rebuilt from the raw episodes, after `refresh_every`
     steps or after this fraction of the steps so far, whichever is more."""
-    evaluate_every: int = 2000
+    evaluate_every: PositiveInt = 2000
     """Steps between evaluations. Each keeps a checkpoint."""
-    evaluation_episodes: int = 10
-    final_episodes: int = 50
-    threads: int = 1
+    evaluation_episodes: PositiveInt = 10
+    final_episodes: PositiveInt = 50
+    threads: PositiveInt = 1
     """Torch's CPU threads during the run."""
     sac: SACSettings = SACSettings()
     filter: FilterSettings = FilterSettings()
@@ -164,12 +140,6 @@ class TrainConfig:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"Unknown method {self.method!r}. Use one of {', '.join(METHODS)}.")
-        require_range(self, "steps refresh_every evaluate_every threads", 1)
-        require_range(self, "frames", 1, _MAX_FRAMES)
-        require_range(self, "evaluation_episodes final_episodes", 1)
-        require_range(self, "seed noise reward_noise refresh_growth", 0)
-        require_range(self, "warmup", 10)
-        require_range(self, "delta", 1, 499)
         if self.steps <= self.warmup:
             raise InputError(
                 f"The run has {self.steps} steps, but nothing learns in the first {self.warmup}. "
@@ -271,8 +241,4 @@ def configure(
         preset = "locomotion" if task.startswith(("Hopper", "Walker", "Ant")) else "small"
     if preset not in PRESETS:
         raise InputError(f"Unknown preset {preset!r}. Use one of {', '.join(PRESETS)}.")
-    # Plain fields go in as overrides, so that the checks see only the final combination.
-    parts: dict[str, Any] = {name: value for name, value in fields.items() if is_dataclass(value)}
-    plain = [f"{name}={value}" for name, value in fields.items() if name not in parts]
-    base = replace(TrainConfig(task=task, **PRESETS[preset]), **parts)
-    return apply_overrides(base, [*plain, *overrides])
+    return apply_overrides(TrainConfig(task=task, **PRESETS[preset]), overrides, **fields)

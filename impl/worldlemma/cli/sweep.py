@@ -73,7 +73,7 @@ def sweep(
         raise InputError("Name the sweep's folder with --out, or list its jobs with --dry-run.")
 
     from worldlemma import sweep as sweeps
-    from worldlemma.sweep.grid import split_setting
+    from worldlemma.sweep.grid import split_axis
 
     if source is None:
         presets = sweeps.list_presets()
@@ -86,7 +86,7 @@ def sweep(
         return
     options: dict[str, Any] = {
         "workers": workers,
-        "slurm": dict(map(split_setting, slurm_option or [])) if slurm else None,
+        "slurm": dict(map(split_axis, slurm_option or [])) if slurm else None,
         "device": device,
         "skip_properties": skip_properties,
         "overwrite": overwrite,

@@ -100,7 +100,7 @@ def _train_sac(
 def _train_dreamer(
     task: str, out: Path, preset: str | None, overrides: list[str], device: str | None
 ) -> None:
-    from worldlemma._core.overrides import apply_overrides
+    from worldlemma._core.settings import apply_overrides
     from worldlemma.dreamer import training
     from worldlemma.dreamer.config import PRESETS
 

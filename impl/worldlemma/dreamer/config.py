@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.ranges import require_range
+from worldlemma._core.settings import Share, settings
 from worldlemma.dreamer.architecture import (
     Architecture,
     ImageDecoder,
@@ -19,37 +21,34 @@ from worldlemma.dreamer.architecture import (
 
 __all__ = ["PRESETS", "DreamerConfig", "ModelSize"]
 
+_Several = Annotated[int, Field(ge=2)]
 
-@dataclass(frozen=True, kw_only=True)
+
+@settings
 class ModelSize:
     """The sizes of the world model, the actor and the critic."""
 
-    channels: tuple[int, ...] = (8, 16, 16)
+    channels: Annotated[tuple[_Several, ...], Field(min_length=1)] = (8, 16, 16)
     """Of the encoder's convolutions, each of which halves the frame. The decoder mirrors them."""
-    kernel: int = 4
+    kernel: _Several = 4
     activation: Literal["silu", "relu"] = "silu"
-    deter: int = 64
+    deter: PositiveInt = 64
     """The size of the recurrent state."""
-    blocks: int = 0
+    blocks: NonNegativeInt = 0
     """If positive, the recurrent cell is block-diagonal, as in the official trainer today."""
-    hidden: int = 64
-    groups: int = 8
-    classes: int = 8
+    hidden: PositiveInt = 64
+    groups: PositiveInt = 8
+    classes: _Several = 8
     """The stochastic state is `groups` draws from `classes` classes."""
-    head_layers: int = 1
+    head_layers: NonNegativeInt = 1
     """Hidden layers in the reward and continuation heads."""
-    behaviour_hidden: int = 64
-    behaviour_layers: int = 2
+    behaviour_hidden: PositiveInt = 64
+    behaviour_layers: NonNegativeInt = 2
     """Hidden layers in the actor and the critic."""
-    bins: int = 63
+    bins: _Several = 63
     """Bins of the reward head and the critic, evenly spaced over [-20, 20] in symlog space."""
 
     def __post_init__(self) -> None:
-        require_range(self, "deter hidden groups behaviour_hidden", 1)
-        require_range(self, "kernel classes bins", 2)
-        require_range(self, "blocks head_layers behaviour_layers", 0)
-        if not self.channels or min(self.channels) < 2:
-            raise InputError(f"The setting channels is {self.channels}. Give widths of 2 or more.")
         if self.blocks and (self.deter % self.blocks or self.channels[-1] % self.blocks):
             raise InputError(f"blocks={self.blocks} must divide deter and the last of channels.")
 
@@ -91,49 +90,49 @@ class ModelSize:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class DreamerConfig:
     """One training run. The defaults are the `catch` preset."""
 
     env: str = "catch"
     """catch, crafter, pong, pong-84, or a Gymnasium id with uint8 frames and discrete actions."""
-    seed: int = 0
-    steps: int = 13_440
+    seed: NonNegativeInt = 0
+    steps: PositiveInt = 13_440
     """Frames to collect in all, counting each episode's first. Action repeat is not counted."""
-    checkpoint_every: int = 560
-    envs: int = 8
+    checkpoint_every: PositiveInt = 560
+    envs: PositiveInt = 8
     """Environments played side by side. It must divide `steps` and `checkpoint_every`."""
     model: ModelSize = ModelSize()
 
-    prefill: int = 400
+    prefill: NonNegativeInt = 400
     """Steps before the first update."""
-    replay_size: int = 1_000_000
+    replay_size: PositiveInt = 1_000_000
     """The most recent steps that updates draw from. The run folder keeps them all."""
-    train_ratio: float = 16.0
+    train_ratio: NonNegativeFloat = 16.0
     """Replayed steps for each step collected."""
-    batch: int = 16
-    length: int = 8
+    batch: PositiveInt = 16
+    length: _Several = 8
     """An update replays `batch` clips of `length` steps."""
-    decode_every: int = 4
+    decode_every: PositiveInt = 4
     """Reconstruct a random one in this many replayed frames. The gradient stays unbiased."""
-    learning_rate: float = 4e-3
-    behaviour_learning_rate: float = 2e-3
+    learning_rate: Share = 4e-3
+    behaviour_learning_rate: Share = 2e-3
 
-    horizon: int = 8
+    horizon: PositiveInt = 8
     """Imagined steps from each starting state."""
-    imagine_every: int = 2
+    imagine_every: PositiveInt = 2
     """Start imagining from one in this many replayed states."""
-    discount: float = 0.9
-    return_lambda: float = 0.95
-    entropy: float = 1e-2
+    discount: Share = 0.9
+    return_lambda: Share = 0.95
+    entropy: NonNegativeFloat = 1e-2
     """The weight of the actor's entropy bonus."""
-    reward_weight: float = 10.0
+    reward_weight: NonNegativeFloat = 10.0
     """The weight of the reward loss, beside a reconstruction loss summed over pixels."""
     reward_from: Literal["posterior", "prior"] = "posterior"
     """The state that the reward head learns from. DreamerV3 has the posterior. A small model's
     prior seldom draws the states that go with a rare reward, so it would imagine none."""
 
-    tc_weight: float = 0.0
+    tc_weight: NonNegativeFloat = 0.0
     """The auditing paper's λ_TC: the weight of the embeddings' total correlation in the loss."""
     tc_form: Literal["printed", "corrected"] = "printed"
     """The printed formula also falls when the embeddings shrink. The corrected one does not."""
@@ -143,13 +142,6 @@ class DreamerConfig:
     device: str | None = None
 
     def __post_init__(self) -> None:
-        require_range(
-            self, "steps checkpoint_every envs replay_size batch horizon imagine_every", 1
-        )
-        require_range(self, "decode_every", 1)
-        require_range(self, "length", 2)
-        require_range(self, "seed prefill train_ratio entropy reward_weight tc_weight", 0)
-        require_range(self, "learning_rate behaviour_learning_rate discount return_lambda", 0, 1)
         for name in ("steps", "checkpoint_every"):
             if (value := getattr(self, name)) % self.envs:
                 fitting = math.ceil(value / self.envs) * self.envs

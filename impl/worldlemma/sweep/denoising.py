@@ -3,37 +3,34 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress
+from worldlemma._core.settings import settings
 from worldlemma.csr import CausalStateFilter
+from worldlemma.csr.filter.settings import Delta
 from worldlemma.envs import Rollout, random_rollouts
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class DenoiseSettings:
     """A `[[denoise]]` job. None leaves a choice to `CausalStateFilter`."""
 
     task: str = ""
-    noise: float = 0.1
-    seed: int = 0
-    steps: int = 10_000
+    noise: PositiveFloat = 0.1
+    seed: NonNegativeInt = 0
+    steps: PositiveInt = 10_000
     """Of noisy experience to fit on."""
-    test_steps: int = 5000
-    updates: int | None = None
+    test_steps: PositiveInt = 5000
+    updates: PositiveInt | None = None
     variant: Literal["corrected", "paper"] = "corrected"
-    delta: int | None = None
+    delta: Delta | None = None
     """The diffusion step that the filter takes the noise for. None tells it the true noise, or
     as printed is 2."""
     score: Literal["mixture", "mlp", "unet"] | None = None
-
-    def __post_init__(self) -> None:
-        if not 0 < self.noise < math.inf or min(self.steps, self.test_steps, self.seed + 1) < 1:
-            raise InputError("noise, steps and test_steps must be positive, and seed at least 0.")
 
 
 def measure_denoising(

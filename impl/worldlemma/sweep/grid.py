@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.run_folder import flatten_config
-from worldlemma._core.storage import strict_json
+from worldlemma._core.settings import flatten_config, split_setting
+from worldlemma._core.storage import require_format, strict_json
 from worldlemma.agents import TrainConfig
 from worldlemma.envs.tasks import body_of, make_env
 from worldlemma.sweep.kinds import KINDS
@@ -89,11 +89,9 @@ def load_sweep(source: str | Path, overrides: Iterable[str] = ()) -> Sweep:
     return Sweep(title, " ".join(description.split()), jobs, document.get("slurm", {}))
 
 
-def split_setting(text: str) -> tuple[str, Any]:
+def split_axis(text: str) -> tuple[str, Any]:
     """The key and value of `key=value`. The value is a list if in brackets, and else text."""
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not (key and equals):
-        raise InputError(f"Cannot read the setting {text!r}. Write it as key=value.")
+    key, value = split_setting(text)
     if not (value.startswith("[") and value.endswith("]")):
         return key, value
     try:
@@ -125,8 +123,7 @@ def _check_layout(document: Mapping[str, Any]) -> None:
                 f"Cannot use {key} at the top level. That holds title and description (text), "
                 "format, [slurm], and settings under [[train]], [[denoise]] or [[audit]]."
             )
-    if document.get("format", FORMAT) > FORMAT:
-        raise InputError(f"It has format {document['format']}. Upgrade worldlemma to open it.")
+    require_format(document.get("format", FORMAT), FORMAT, "It")
     if not any(document.get(kind) for kind in _BLOCKS):
         raise InputError(
             "There is nothing to run. Add a [[train]], [[denoise]] or [[audit]] block."
@@ -137,8 +134,8 @@ def _blocks(
     document: Mapping[str, Any], overrides: Iterable[str]
 ) -> list[tuple[str, dict[str, Any]]]:
     blocks = [(kind, flatten_config(block)) for kind in _BLOCKS for block in document.get(kind, [])]
-    for key, value in map(split_setting, overrides):
-        takers = [block for kind, block in blocks if _has_setting(kind, key.replace("-", "_"))]
+    for key, value in map(split_axis, overrides):
+        takers = [block for kind, block in blocks if _has_setting(kind, key)]
         for block in takers or [blocks[0][1]]:  # if none has it, the first block explains why
             block[key] = value
     return [

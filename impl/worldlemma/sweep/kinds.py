@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from worldlemma import agents, envs
-from worldlemma._core.overrides import apply_overrides
 from worldlemma._core.progress import Progress
+from worldlemma._core.settings import apply_overrides, settings
 from worldlemma.audit.calibration import parse_window
 from worldlemma.sweep.denoising import DenoiseSettings, measure_denoising
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class FloorSettings:
     """The blind policies of one task. Every sweep that trains on it gets this job."""
 
@@ -25,7 +25,7 @@ class FloorSettings:
     episodes: int = 50
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class AuditSettings:
     """An `[[audit]]` job: a run folder, and the options of `audit_run`."""
 

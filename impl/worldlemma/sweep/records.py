@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.run_folder import flatten_config
+from worldlemma._core.settings import flatten_config
 from worldlemma._core.storage import read_json, write_json
 from worldlemma.sweep.grid import Job
 from worldlemma.sweep.kinds import KINDS

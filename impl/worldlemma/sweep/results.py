@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from worldlemma import __version__
 from worldlemma._core.errors import InputError
-from worldlemma._core.overrides import config_from_json
-from worldlemma._core.run_folder import flatten_config
+from worldlemma._core.settings import config_from_json, flatten_config
 from worldlemma._core.storage import read_json
 from worldlemma.agents import TrainConfig
 from worldlemma.sweep.estimates import estimate

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from worldlemma._core.wording import counted, number, step_text
+from worldlemma._core.wording import counted, markdown_table, number, step_text
 from worldlemma.sweep.results import Results
 
 FLOORS = {"random": "Random actions", "constant": "Best constant action"}
@@ -25,8 +25,7 @@ def markdown_tables(results: Results) -> str:
     tables = [*map(training_table, results["training"]), *other_tables(results)]
     parts = []
     for title, header, rows in tables:
-        lines = [header, ("---",) * len(header), *rows]
-        body = "\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines)
+        body = markdown_table(header, (list(map(_escaped, row)) for row in rows))
         parts.append(f"**{_escaped(title)}**\n\n{body}\n")
     return "\n".join([*parts, gate_sentence(results) + "\n"])
 

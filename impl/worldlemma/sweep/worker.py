@@ -11,7 +11,7 @@ import traceback
 from pathlib import Path
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.overrides import config_from_json
+from worldlemma._core.settings import config_from_json
 from worldlemma.gate import require_properties
 from worldlemma.sweep.kinds import KINDS
 from worldlemma.sweep.records import read_record, write_record

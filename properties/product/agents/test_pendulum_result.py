@@ -4,7 +4,7 @@ import json
 
 from experiments.pendulum import page
 from worldlemma import agents
-from worldlemma._core.overrides import config_from_json
+from worldlemma._core.settings import config_from_json
 
 
 def test_the_manual_shows_the_committed_result():

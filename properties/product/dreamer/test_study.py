@@ -13,7 +13,7 @@ from experiments.world_models.prediction import adjusted_p_values, later_error, 
 from experiments.world_models.presets import STUDIES
 from experiments.world_models.results import RunResult, read_results
 from worldlemma import open_run
-from worldlemma._core.overrides import config_from_json
+from worldlemma._core.settings import config_from_json
 from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.dreamer.config import DreamerConfig
 

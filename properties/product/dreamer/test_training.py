@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from worldlemma import InputError, open_run
-from worldlemma._core.overrides import apply_overrides
 from worldlemma._core.run_folder import RunFolder, list_checkpoints
+from worldlemma._core.settings import apply_overrides
 from worldlemma._core.tensors import read_checkpoint, read_state, write_state
 from worldlemma.dreamer import WorldModel
 from worldlemma.dreamer.config import PRESETS

@@ -102,7 +102,7 @@ def test_runs_are_found_beside_the_file_and_get_distinct_safe_names(toml, tmp_pa
         (f"{PENDULUM}noise = [0.1, -1]", "noise is -1"),
         (f"{PENDULUM}steps = [5000, 6000]", "differ only in steps"),
         (f"{PENDULUM}seed = {list(range(200))}\ndelta = {list(range(200))}", "more than 20,000"),
-        ('[[denoise]]\ntask = "Pendulum-P"\nnoise = 0', "must be positive"),
+        ('[[denoise]]\ntask = "Pendulum-P"\nnoise = 0', "must be a number, above 0"),
         ('[[denoise]]\ntask = "Pendulum-P"\npreset = "paper"', "takes no preset"),
         ('[[audit]]\nrun = "nowhere/*"', "matches no folder"),
         ('[[audit]]\nrun = "."\nprotocol = "slow"', "one of fast, paper"),

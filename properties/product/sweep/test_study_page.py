@@ -5,7 +5,7 @@ import pytest
 from experiments.control.page import PAGE, blocks, committed
 from experiments.control.tuning import best, candidates
 from experiments.publishing import filled
-from worldlemma._core.run_folder import flatten_config
+from worldlemma._core.settings import flatten_config
 
 BASELINES = ("raw", "stack", "dbc", "dmbp")
 each_study = pytest.mark.parametrize("name", ["pendulum", "hopper"])

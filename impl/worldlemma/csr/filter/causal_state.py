@@ -32,7 +32,7 @@ from worldlemma.csr.filter.learner import Learner
 from worldlemma.csr.filter.printed import PrintedModel
 from worldlemma.csr.filter.quick import QuickStep
 from worldlemma.csr.filter.replaying import Replayed, replay_episodes
-from worldlemma.csr.filter.settings import DEFAULT_FEATURES, Settings
+from worldlemma.csr.filter.settings import DEFAULT_FEATURES, Feature, Settings
 from worldlemma.csr.training import learning
 
 _UPDATES_BEFORE_JUDGING = 100  # the codes begin near zero, which is not a collapse
@@ -87,7 +87,7 @@ class CausalStateFilter:
         device: str | torch.device | None = "cpu",
         variant: str = "corrected",
         delta: int | None = None,
-        features: Sequence[str] = DEFAULT_FEATURES,
+        features: Sequence[Feature] = DEFAULT_FEATURES,
         denoise_observations: bool = True,
         bisimulation: bool = True,
         score: str | None = None,

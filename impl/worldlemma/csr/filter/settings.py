@@ -2,52 +2,48 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat
 
 from worldlemma._core.errors import InputError
+from worldlemma._core.settings import settings
 from worldlemma.csr import checks
 from worldlemma.csr.diffusion.asynchronous import SCHEDULE
 
-FEATURES = ("observation", "memory", "causal")
-DEFAULT_FEATURES = ("observation", "memory")
+Feature = Literal["observation", "memory", "causal"]
+Features = Annotated[tuple[Feature, ...], Field(min_length=1)]
+Width = Annotated[int, Field(ge=1, le=checks.MAX_WIDTH)]
+Delta = Annotated[int, Field(ge=1, le=SCHEDULE.steps - 1)]
+LearningRate = Annotated[float, Field(gt=0, lt=1)]
+
+DEFAULT_FEATURES: Features = ("observation", "memory")
 
 
-@dataclass(frozen=True)
+@settings
 class Settings:
     """The arguments of `CausalStateFilter`, which documents them, with defaults filled in."""
 
     obs_dim: int
     action_dim: int
     noise_std: tuple[float, ...] | None
-    reward_noise_std: float | None
+    reward_noise_std: PositiveFloat | None
     seed: int
     variant: str
-    delta: int | None
-    features: tuple[str, ...]
+    delta: Delta | None
+    features: Features
     denoise_observations: bool
     bisimulation: bool
     score: str
     loss: str
-    memory_dim: int
-    hidden_dim: int
-    causal_dim: int
-    c_r: float
-    c_t: float
-    learning_rate: float
+    memory_dim: Width
+    hidden_dim: Width
+    causal_dim: Width
+    c_r: PositiveFloat
+    c_t: Annotated[float, Field(ge=0, lt=1)]
+    learning_rate: LearningRate
 
     def __post_init__(self) -> None:
-        checks.number_between(self.c_r, "c_r", 0, math.inf)
-        checks.number_between(self.c_t, "c_t", 0, 1, closed=True)
-        checks.number_between(self.learning_rate, "learning_rate", 0, 1)
-        if self.reward_noise_std is not None:
-            checks.number_between(self.reward_noise_std, "reward_noise_std", 0, math.inf)
-        if self.delta is not None:
-            checks.whole_number(self.delta, "delta", 1, SCHEDULE.steps - 1)
-        for name in ("memory_dim", "hidden_dim", "causal_dim"):
-            checks.whole_number(getattr(self, name), name, 1, checks.MAX_WIDTH)
-        for feature in self.features or ("",):
-            checks.one_of(feature, "feature", FEATURES)
         if self.variant == "paper" and self.features != DEFAULT_FEATURES:
             raise InputError("variant='paper' has one feature, its latent. Leave out `features`.")
         if "causal" in self.features and not self.bisimulation:
