@@ -4,26 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
 from experiments.faults.planting import FAULTS, STRENGTHS, plant
 from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress
-from worldlemma.audit.checkpoint import Bench, Method
+from worldlemma.audit.cache import MeasurementCache, code_digest, digest, file_digest
 from worldlemma.audit.experience import world_region
+from worldlemma.audit.findings.rule import Snapshot
 from worldlemma.audit.frames import FrameSet
-from worldlemma.audit.store import MeasurementStore, code_digest, digest, file_digest
+from worldlemma.audit.measures.catalogue import measure_agent
+from worldlemma.audit.measures.examination import Method
+from worldlemma.audit.measuring import Conditions
+from worldlemma.audit.results import Measured, Source
 from worldlemma.protocols import Checkpoint, Run
 
 FRAMES = 512
-Row = dict[str, Any]
+
+
+class PlantedCase(NamedTuple):
+    """A checkpoint with a fault at some strength, or with "" for both."""
+
+    fault: str
+    strength: str
+    snapshot: Snapshot
 
 
 def measure_run(
     run: Run, damaged: int, cache: Path, device: torch.device, progress: Progress
-) -> list[Row]:
+) -> list[PlantedCase]:
     """A row for every checkpoint as it is, and for every fault in `damaged` of them.
 
     The damaged checkpoints are spread evenly, and end with the last.
@@ -31,18 +42,20 @@ def measure_run(
     if run.replay is None:
         raise InputError(f"{run.path} has no replay. The study needs runs that kept theirs.")
     frames = FrameSet.sample(run.replay, FRAMES, 0, scattered=True)
-    bench = Bench(frames, Method(region=world_region(run, frames)), device)
-    store, cases, rows = MeasurementStore(cache), list(_cases(run, damaged)), []
+    conditions = Conditions(frames, Method(region=world_region(run, frames)), device)
+    store, cases, rows = MeasurementCache(cache), list(_cases(run, damaged)), []
     planting = file_digest(Path(__file__).with_name("planting.py"))
     for done, (checkpoint, fault, strength) in enumerate(cases):
         progress(run.path.name, done, len(cases))
         damage = fault and (fault, strength, planting)
         key = digest(file_digest(checkpoint.path), frames.sha256, code_digest(), damage)
-        if (row := store.get(key)) is None:
+        if (measured := store.get(key)) is None:
             model = checkpoint.load()
-            row = bench.measure(plant(model, fault, strength) if fault else model)
-            store.put(key, checkpoint.step, row)
-        rows.append({"step": checkpoint.step, "fault": fault, "strength": strength, **row})
+            examination = conditions.examine(plant(model, fault, strength) if fault else model)
+            source = Source(checkpoint.path.name, key, None)
+            measured = Measured(checkpoint.step, measure_agent(examination), source)
+            store.put(key, measured)
+        rows.append(PlantedCase(fault, strength, Snapshot.of(measured.step, measured.readings)))
     return rows
 
 

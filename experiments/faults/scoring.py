@@ -6,7 +6,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from experiments.faults.cases import PlantedCase
 from worldlemma.audit.findings import diagnose
+from worldlemma.audit.findings.rule import Snapshot
 
 Row = dict[str, Any]
 
@@ -23,27 +25,32 @@ PAPER_READING = {
 """The faults that an alarm of each figure counts as naming (the paper's Section 1)."""
 
 
-def judge_cases(name: str, role: str, rows: Sequence[Row]) -> Iterator[Row]:
+def judge_cases(name: str, role: str, rows: Sequence[PlantedCase]) -> Iterator[Row]:
     """Each case as the last checkpoint of its run, after the run's real earlier ones.
 
     `named` is the kind of the leading finding, and `named_alone` the same with no history. A
     baseline's entry is how far it moved from the previous checkpoint.
     """
-    healthy = [row for row in rows if not row["fault"]]
-    for row in rows:
-        earlier = [other for other in healthy if other["step"] < row["step"]]
+    healthy = [row.snapshot for row in rows if not row.fault]
+    for fault, strength, row in rows:
+        earlier = [other for other in healthy if other.step < row.step]
         yield {
             "run": name,
             "role": role,
-            **{key: row[key] for key in ("step", "fault", "strength")},
+            "step": row.step,
+            "fault": fault,
+            "strength": strength,
             "named": _leading([*earlier, row]),
             "named_alone": _leading([row]),
-            **{b: _movement(b, earlier[-1][b], row[b]) if earlier else None for b in BASELINES},
+            **{
+                b: _movement(b, earlier[-1].values[b], row.values[b]) if earlier else None
+                for b in BASELINES
+            },
         }
 
 
-def _leading(rows: Sequence[Row]) -> str:
-    return next((f.kind for f in diagnose(rows) if f.step == rows[-1]["step"]), "")
+def _leading(rows: Sequence[Snapshot]) -> str:
+    return next((f.kind for f in diagnose(rows) if f.step == rows[-1].step), "")
 
 
 def _movement(name: str, then: float, now: float) -> float:

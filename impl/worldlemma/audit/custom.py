@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from worldlemma._core.errors import InputError
-from worldlemma.audit.store import file_digest
+from worldlemma.audit.cache import file_digest
 from worldlemma.protocols import Checkpoint, Run
 
 _NOT_WEIGHTS = {".csv", ".json", ".jsonl", ".log", ".md", ".png", ".py", ".txt", ".yaml", ".yml"}

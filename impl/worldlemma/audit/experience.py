@@ -10,8 +10,8 @@ from pathlib import Path
 
 from worldlemma._core.errors import InputError
 from worldlemma.audit.frames import AUDIT_KEY, FORMAT_KEY, FrameSet
-from worldlemma.audit.identity import Identity
 from worldlemma.audit.options import Options
+from worldlemma.audit.recognition import RunKey
 from worldlemma.protocols import Run
 from worldlemma.runs import load_frames
 from worldlemma.runs.formats.arrays import list_arrays
@@ -19,20 +19,20 @@ from worldlemma.runs.formats.arrays import list_arrays
 _CRAFTER_WORLD = (49, 63)  # of a 64 × 64 frame; below it is the inventory bar
 
 
-def frame_files(out: Path, identities: Sequence[Identity], *, overwrite: bool) -> list[Path]:
+def frame_files(out: Path, keys: Sequence[RunKey], *, overwrite: bool) -> list[Path]:
     """Where each run's frame set is saved. A run keeps its file when others are added."""
     present = [] if overwrite else sorted(out.glob("frames*.npz"))
     audits = {file: _audit_of(file) for file in present}
-    files = {i: file for file in present for i in identities if audits[file] in i.names}
-    for place, identity in enumerate(identities, start=1):
+    files = {i: file for file in present for i in keys if audits[file] in i.names}
+    for place, key in enumerate(keys, start=1):
         numbered = (out / f"frames-{number}.npz" for number in itertools.count(place))
-        names = [out / "frames.npz"] if len(identities) == 1 else numbered
-        if identity not in files:
-            files[identity] = next(name for name in names if name not in files.values())
-    return [files[identity] for identity in identities]
+        names = [out / "frames.npz"] if len(keys) == 1 else numbered
+        if key not in files:
+            files[key] = next(name for name in names if name not in files.values())
+    return [files[key] for key in keys]
 
 
-def choose_frames(run: Run, options: Options, saved: Path | None, identity: Identity) -> FrameSet:
+def choose_frames(run: Run, options: Options, saved: Path | None, key: RunKey) -> FrameSet:
     """The set that the same audit saved before, or else a new one, which is then saved.
 
     A run's replay keeps growing, and figures are comparable only on the same frames.
@@ -40,7 +40,7 @@ def choose_frames(run: Run, options: Options, saved: Path | None, identity: Iden
     if saved is None:
         return _draw(run, options)
     audit, earlier = _audit_of(saved), None
-    if not options.overwrite and audit in identity.names:
+    if not options.overwrite and audit in key.names:
         try:
             earlier = read_saved_frames(saved)
         except InputError as error:
@@ -49,14 +49,14 @@ def choose_frames(run: Run, options: Options, saved: Path | None, identity: Iden
                 error,
             )
     if earlier is not None:
-        if audit != identity.inputs:  # the run has moved
-            earlier.save(saved, identity.inputs)
+        if audit != key.inputs:  # the run has moved
+            earlier.save(saved, key.inputs)
         return earlier
     frames = _draw(run, options)
     if saved.exists() and not _is_ours(saved):
         raise InputError(f"{saved} is not an audit's frame set. Move it, or change --out.")
     if options.frames_file is None or options.frames_file.resolve() != saved.resolve():
-        frames.save(saved, identity.inputs)
+        frames.save(saved, key.inputs)
     return frames
 
 
@@ -96,7 +96,7 @@ def read_saved_frames(path: Path) -> FrameSet:
 
 
 def _audit_of(path: Path) -> str | None:
-    """The identity of the audit that saved this file, if one did."""
+    """The key of the audit that saved this file, if one did."""
     with suppress(InputError, KeyError):
         return list_arrays(path)[AUDIT_KEY].read().tobytes().hex()
     return None

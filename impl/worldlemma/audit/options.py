@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from worldlemma._core.errors import InputError
-from worldlemma.audit.checkpoint import Latent
 from worldlemma.audit.measures.encoder import ProtocolName, check_protocol, check_seed
+from worldlemma.audit.measures.examination import Latent
 
 StrPath = str | os.PathLike[str]
 

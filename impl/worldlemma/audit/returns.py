@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from worldlemma.audit.measures import estimate
+from worldlemma.audit.measures.estimate import Estimate, Unmeasured
 from worldlemma.protocols import Returns
 
 PAPER_REACH = 5000
@@ -28,19 +28,13 @@ def default_reach(steps: Sequence[int], returns: Returns) -> int:
     return half if left_empty else min(half, PAPER_REACH)
 
 
-def add_return(row: dict[str, Any], returns: Returns | None, reach: int | None) -> None:
-    """Set the row's `return` and `episodes`. With no episode in reach, the return is missing."""
-    row["return"], row["episodes"] = None, 0
-    if returns is None or reach is None:
-        row["unmeasured"]["return"] = "The run logs no returns. Give a table with --returns."
-        return
-    values = returns.values[np.abs(returns.steps - row["step"]) <= reach]
+def return_near(
+    step: int, returns: Returns | None, reach: int
+) -> tuple[Estimate | Unmeasured, int]:
+    """The mean of the returns logged within `reach` of a step, and how many they are."""
+    if returns is None:
+        return Unmeasured("The run logs no returns. Give a table with --returns."), 0
+    values = returns.values[np.abs(returns.steps - step) <= reach]
     if len(values) == 0:
-        row["unmeasured"]["return"] = (
-            f"No return was logged within {reach:,} steps. Widen --return-window."
-        )
-        return
-    mean = estimate.signed_mean(values)
-    row["return"], row["episodes"] = mean.value, len(values)
-    if mean.interval:
-        row["intervals"]["return"] = mean.interval
+        return Unmeasured(f"No return was logged within {reach:,} steps. Widen --return-window."), 0
+    return estimate.signed_mean(values), len(values)

@@ -5,37 +5,30 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
+from worldlemma import __version__
 from worldlemma._core.devices import resolve_device
 from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress, silent
-from worldlemma.audit.checkpoint import Bench, Latent, Method
-from worldlemma.audit.document import assemble, provenance
+from worldlemma.audit.cache import MeasurementCache
+from worldlemma.audit.calibration import calibrate_checkpoints
 from worldlemma.audit.experience import choose_frames, frame_files, world_region
-from worldlemma.audit.identity import identify
+from worldlemma.audit.findings import diagnose, verdict
+from worldlemma.audit.findings.rule import Snapshot
 from worldlemma.audit.measures.encoder import ProtocolName
-from worldlemma.audit.meter import Meter, UnmeasurableError
+from worldlemma.audit.measures.examination import Latent, Method
+from worldlemma.audit.measuring import Conditions, measure_checkpoints
 from worldlemma.audit.options import Options, StrPath
+from worldlemma.audit.recognition import RunKey, recognise
 from worldlemma.audit.report import guard_results, write_outputs
-from worldlemma.audit.store import MeasurementStore
+from worldlemma.audit.results import Audit, CheckpointResult
+from worldlemma.audit.returns import default_reach, return_near
 from worldlemma.protocols import Run
 from worldlemma.runs import open_run
-
-# Each stage's place in a checkpoint's time, roughly, for the estimate of the time remaining.
-_STAGES = {
-    "latents": (0.0, 0.3),
-    "dependence": (0.3, 0.5),
-    "probes": (0.5, 0.75),
-    "Jacobian": (0.75, 0.85),
-    "symmetry": (0.85, 1.0),
-}
-_PAPER_STAGES = dict.fromkeys(_STAGES, (0.0, 0.0)) | {
-    "probes": (0.0, 0.94),
-    "Jacobian": (0.94, 0.94),
-    "symmetry": (0.94, 1.0),
-}
 
 
 def audit_run(
@@ -102,42 +95,84 @@ def audit_runs(
     runs: Sequence[Run], out: Path | None, options: Options, progress: Progress = silent
 ) -> list[dict[str, Any]]:
     """Audit several runs into one report."""
-    device = resolve_device(options.device)
     runs = [_in_order(run) for run in runs]
-    identities = identify(runs, options, out)
+    keys = recognise(runs, options, out)
     files: Sequence[Path | None] = [None] * len(runs)
     if out is not None:
-        known = [name for identity in identities for name in identity.names]
+        known = [name for key in keys for name in key.names]
         guard_results(out, known, overwrite=options.overwrite)
-        files = frame_files(out, identities, overwrite=options.overwrite)
+        files = frame_files(out, keys, overwrite=options.overwrite)
 
-    store = MeasurementStore(None if out is None else out / "measurements")
-    total, finished, documents = sum(len(run.checkpoints) for run in runs), 0, []
-    for run, name, identity, saved in zip(runs, _names(runs), identities, files, strict=True):
-        frames = choose_frames(run, options, saved, identity)
-        method = Method(options.protocol, options.latent, options.seed, world_region(run, frames))
-        bench = Bench(frames, method, device)
-        meter = Meter(run, bench, store)
-
-        rows, unreadable = [], list(run.unreadable)
-        for checkpoint in run.checkpoints:
-            label = f"{name}, step {checkpoint.step:,}"
-            report = _within(progress, label, finished, total, options.protocol)
-            try:
-                rows.append(meter.row(checkpoint, report))
-                progress(label, finished + 1, total)
-            except UnmeasurableError as error:
-                unreadable.append((checkpoint.path, str(error)))
-            finished += 1
-        if not rows:
-            raise InputError(_nothing_measured(run, unreadable))
-
-        gone = store.note_gone(identity.names, [row["step"] for row in rows])
-        origin = provenance(run, bench, options, identity, saved)
-        documents.append(assemble(run, name, rows, unreadable, gone, origin, options))
+    cache = MeasurementCache(None if out is None else out / "measurements")
+    sizes, documents = [len(run.checkpoints) for run in runs], []
+    for place, (run, name) in enumerate(zip(runs, _names(runs), strict=True)):
+        report = _within(progress, name, sum(sizes[:place]), sum(sizes))
+        audit = _audit(run, name, options, keys[place], files[place], cache, report)
+        documents.append(audit.to_json())
     if out is not None:
         write_outputs(documents, out)
     return documents
+
+
+def _audit(
+    run: Run,
+    name: str,
+    options: Options,
+    key: RunKey,
+    saved: Path | None,
+    cache: MeasurementCache,
+    progress: Progress,
+) -> Audit:
+    """Audit one run. `saved` is the file of its frames."""
+    device = resolve_device(options.device)
+    frames = choose_frames(run, options, saved, key)
+    method = Method(options.protocol, options.latent, options.seed, world_region(run, frames))
+    measured, unreadable = measure_checkpoints(
+        run, Conditions(frames, method, device), cache, progress
+    )
+    steps = [checkpoint.step for checkpoint in measured]
+    returns = run.returns if run.returns is not None and len(run.returns.steps) else None
+    reach = options.return_window
+    if reach is None:
+        reach = default_reach(steps, returns) if returns else 0
+    results = [CheckpointResult(m, *return_near(m.step, returns, reach)) for m in measured]
+    snapshots = [Snapshot.of(m.step, m.readings) for m in measured]
+    findings = diagnose(snapshots, nulls=options.latent == "embedding")
+    rows = [result.to_json() for result in results]
+    return Audit(
+        name=name,
+        verdict=verdict(snapshots, findings),
+        findings=findings,
+        checkpoints=results,
+        calibrations=calibrate_checkpoints(rows, window=options.window, seed=options.seed),
+        notes=[
+            *run.notes,
+            *(note for m in measured for note in m.readings.notes),
+            *cache.note_gone(key.names, steps),
+        ],
+        unreadable=[(str(path), reason) for path, reason in unreadable],
+        provenance={
+            "returns": returns and {"source": returns.source, "window": reach},
+            "version": __version__,
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "run": str(run.path),
+            "trainer": run.trainer,
+            "task": run.task,
+            **dataclasses.asdict(method),
+            "device": str(device),
+            "libraries": {library: version(library) for library in ("torch", "numpy", "scipy")},
+            "frames": {
+                "count": len(frames.observations),
+                "sha256": frames.sha256,
+                "source": "the run's replay" if options.frames is None else str(options.frames),
+                "key": options.frames_key,
+                "channels": options.frames_channels,
+                "file": saved and saved.name,
+            },
+            "inputs": key.inputs,
+            "options": key.options,
+        },
+    )
 
 
 def _in_order(run: Run) -> Run:
@@ -149,17 +184,9 @@ def _in_order(run: Run) -> Run:
     return dataclasses.replace(run, checkpoints=tuple(checkpoints))
 
 
-def _within(
-    progress: Progress, label: str, finished: int, total: int, protocol: ProtocolName
-) -> Progress:
-    """Report one checkpoint's stages as part of the whole audit."""
-    stages = _STAGES if protocol == "fast" else _PAPER_STAGES
-
-    def report(stage: str, done: float, stage_total: float) -> None:
-        start, end = stages[stage]
-        progress(f"{label}: {stage}", finished + start + (end - start) * done / stage_total, total)
-
-    return report
+def _within(progress: Progress, name: str, before: int, total: int) -> Progress:
+    """Report one run's checkpoints as part of the whole audit."""
+    return lambda label, done, _count: progress(f"{name}, {label}", before + done, total)
 
 
 def _names(runs: Sequence[Run]) -> list[str]:
@@ -170,11 +197,3 @@ def _names(runs: Sequence[Run]) -> list[str]:
         if len(set(names)) == len(names):
             break
     return names
-
-
-def _nothing_measured(run: Run, unreadable: list[tuple[Path, str]]) -> str:
-    if not unreadable:
-        return f"{run.path} has no checkpoint yet. Wait for the trainer to save one."
-    path, reason = unreadable[-1]
-    where = "" if path.name in reason else f"{path}: "
-    return f"No checkpoint of {run.path} can be audited. {where}{reason}"

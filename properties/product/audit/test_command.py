@@ -15,7 +15,7 @@ import torch
 
 import worldlemma as wl
 from properties.product.audit.encoders import gaussian, images
-from worldlemma.audit.checkpoint import Bench
+from worldlemma.audit import measuring
 from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.cli.demo import RUN
 
@@ -59,8 +59,8 @@ def audit(folder, command, monkeypatch):
 @pytest.fixture
 def measured(monkeypatch):
     """The models that were measured, and not taken from an earlier audit."""
-    models, measure = [], Bench.measure
-    monkeypatch.setattr(Bench, "measure", lambda *a: models.append(a[1]) or measure(*a))
+    models, measure = [], measuring.measure_agent
+    monkeypatch.setattr(measuring, "measure_agent", lambda *a: models.append(a[0]) or measure(*a))
     return models
 
 
@@ -173,14 +173,14 @@ def test_flags_say_which_array_holds_the_frames_and_where_its_channels_are(audit
 
 def test_an_interrupted_audit_continues(audit, folder, measured, monkeypatch):
     with monkeypatch.context() as patch:
-        measure = Bench.measure
+        measure = measuring.measure_agent
 
         def interrupted(*arguments):
             if len(measured) == 2:
                 raise KeyboardInterrupt
             return measure(*arguments)
 
-        patch.setattr(Bench, "measure", interrupted)
+        patch.setattr(measuring, "measure_agent", interrupted)
         assert audit().json is None
     assert len(audit().json["checkpoints"]) == len(measured) == 3
 

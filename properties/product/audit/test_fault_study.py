@@ -9,29 +9,32 @@ from experiments.faults.planting import FAULTS, plant
 from experiments.faults.scoring import alarms, baseline_thresholds
 from experiments.publishing import filled
 from worldlemma import InputError, open_run
-from worldlemma.audit.checkpoint import Bench, Method
 from worldlemma.audit.findings import diagnose
+from worldlemma.audit.findings.rule import Snapshot
 from worldlemma.audit.frames import FrameSet
+from worldlemma.audit.measures.catalogue import measure_agent
+from worldlemma.audit.measures.examination import Method
+from worldlemma.audit.measuring import Conditions
 from worldlemma.cli.demo import RUN
 
 
 @pytest.fixture(scope="module")
 def demo():
-    """The demo agent's last model, a bench, and the row of the checkpoint before."""
+    """The demo agent's last model, a way to measure, and the checkpoint before."""
     run = open_run(RUN)
     frames = FrameSet(run.replay.sample(32, 1, 0).observations[:, 0], None)
-    bench = Bench(frames, Method(), torch.device("cpu"))
-    return (
-        run.checkpoints[-1].load(),
-        bench,
-        bench.measure(run.checkpoints[-2].load()) | {"step": 1},
-    )
+    conditions = Conditions(frames, Method(), torch.device("cpu"))
+
+    def measure(step, model):
+        return Snapshot.of(step, measure_agent(conditions.examine(model)))
+
+    return run.checkpoints[-1].load(), measure, measure(1, run.checkpoints[-2].load())
 
 
 @pytest.mark.parametrize("fault", [None, *FAULTS])
 def test_each_strong_fault_is_named_in_a_run_of_two_checkpoints(demo, fault):
-    model, bench, before = demo
-    after = bench.measure(plant(model, fault, "strong") if fault else model) | {"step": 2}
+    model, measure, before = demo
+    after = measure(2, plant(model, fault, "strong") if fault else model)
     leading = [(finding.step, finding.kind) for finding in diagnose([before, after])][:1]
     assert leading == ([(2, FAULTS[fault].kind)] if fault else [])
 

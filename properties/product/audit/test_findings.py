@@ -4,7 +4,10 @@ import pytest
 import torch
 
 from worldlemma.audit.findings import diagnose, verdict
-from worldlemma.audit.measures.encoder.layers import inspect_layers
+from worldlemma.audit.findings.rule import Snapshot
+from worldlemma.audit.measures.encoder.layers import Layer, inspect_layers
+from worldlemma.audit.measures.estimate import Estimate
+from worldlemma.audit.measures.family import Readings
 
 LAYER = {
     "name": "conv",
@@ -29,7 +32,13 @@ HEALTHY = {
 
 
 def run_of(*changes):
-    return [HEALTHY | change | {"step": step} for step, change in enumerate(changes, start=1)]
+    return [snapshot(step, **HEALTHY | change) for step, change in enumerate(changes, start=1)]
+
+
+def snapshot(step, units, layers, **values):
+    figures = {name: Estimate(value) for name, value in values.items() if value is not None}
+    layers = tuple(Layer(**layer) for layer in layers)
+    return Snapshot.of(step, Readings(figures, units=units, layers=layers))
 
 
 def found(*changes, **options):

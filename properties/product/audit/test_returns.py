@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from worldlemma.audit.returns import add_return, default_reach
+from worldlemma.audit.returns import default_reach, return_near
 from worldlemma.protocols import Returns
 
 
@@ -27,10 +27,9 @@ def test_the_default_window(checkpoints, episodes, reach):
 
 def test_both_ends_count_and_an_empty_window_is_missing_not_zero():
     returns = logged([89, 90, 110, 111], [50, -3, -1, 50])
-    full, empty = ({"step": step, "intervals": {}, "unmeasured": {}} for step in (100, 500))
-    add_return(full, returns, 10)
-    add_return(empty, returns, 10)
-    assert (full["return"], full["episodes"]) == (-2, 2)
-    assert full["intervals"]["return"] == pytest.approx((-2 - 12.706, -2 + 12.706), abs=1e-3)  # t₁
-    assert (empty["return"], empty["episodes"]) == (None, 0)
-    assert "--return-window" in empty["unmeasured"]["return"]
+    mean, episodes = return_near(100, returns, 10)
+    assert (mean.value, episodes) == (-2, 2)
+    assert mean.interval == pytest.approx((-2 - 12.706, -2 + 12.706), abs=1e-3)  # t₁
+    missing, episodes = return_near(500, returns, 10)
+    assert episodes == 0
+    assert "--return-window" in missing.reason

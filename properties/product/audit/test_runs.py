@@ -5,6 +5,7 @@ import hashlib
 import json
 import shutil
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,10 +16,10 @@ from hypothesis import strategies as st
 
 import worldlemma as wl
 from properties.product.audit.encoders import gaussian, images
-from worldlemma.audit.checkpoint import Bench
+from worldlemma.audit import cache, measuring
 from worldlemma.audit.experience import read_saved_frames
 from worldlemma.audit.frames import FrameSet
-from worldlemma.audit.measures.prediction import ERRORS
+from worldlemma.audit.measures.tracing import ERRORS
 from worldlemma.audit.options import Options
 from worldlemma.audit.runs import audit_runs
 from worldlemma.protocols import Checkpoint, Clips, Run, Trace, Traits
@@ -76,7 +77,7 @@ def test_an_altered_cache_is_made_again(make_run, tmp_path):
     first = wl.audit_run(make_run(), tmp_path / "out")
     for file in (tmp_path / "out/measurements").iterdir():
         content = json.loads(file.read_text())
-        content.get("row", {}).pop("layers", None)
+        content.get("measured", {}).get("readings", {}).pop("units", None)
         file.write_text(json.dumps(content | {"steps": None}))
     assert wl.audit_run(make_run(), tmp_path / "out")["checkpoints"] == first["checkpoints"]
 
@@ -84,7 +85,7 @@ def test_an_altered_cache_is_made_again(make_run, tmp_path):
 def test_a_note_about_the_log_does_not_discard_the_cache(make_run, tmp_path, monkeypatch):
     run = make_run(model=lambda _: SimpleNamespace(encode=torch.tanh, architecture="tanh"))
     first = wl.audit_run(run, tmp_path / "out")
-    monkeypatch.delattr(Bench, "measure")
+    monkeypatch.delattr(measuring, "measure_agent")
     torn = dataclasses.replace(run, notes=("Skipped 1 torn line.",))
     assert wl.audit_run(torn, tmp_path / "out")["checkpoints"] == first["checkpoints"]
 
@@ -197,7 +198,7 @@ def test_runs_that_moved_together_keep_their_own_frames(make_run, tmp_path, monk
 
     out = tmp_path / "out"
     before = audit_runs(pair("a", "b", 0), out, Options())
-    monkeypatch.delattr(Bench, "measure")
+    monkeypatch.delattr(measuring, "measure_agent")
     for names in ("cd", "ef"):
         after = audit_runs(pair(*names, 2), out, Options())
         assert list(map(frames_of, after)) == list(map(frames_of, before))
@@ -287,3 +288,12 @@ def test_saved_frames_that_were_edited_are_refused(saved_set, tmp_path, changes,
     np.savez(tmp_path / "edited.npz", **arrays)
     with pytest.raises(wl.InputError, match=message):
         read_saved_frames(tmp_path / "edited.npz")
+
+
+def test_an_edit_to_a_measure_at_any_depth_invalidates_the_cache(tmp_path):
+    source, ignored = Path(wl.__file__).parent, shutil.ignore_patterns("demo", "__pycache__")
+    first, second = (shutil.copytree(source, tmp_path / name, ignore=ignored) for name in "ab")
+    assert cache.code_digest(first) == cache.code_digest()
+    with (second / "audit/measures/encoder/jacobian.py").open("a") as file:
+        file.write("\n")
+    assert cache.code_digest(second) != cache.code_digest()

@@ -11,9 +11,9 @@ from worldlemma._core.errors import InputError
 from worldlemma._core.storage import atomic_path, explain_write_errors, read_json, strict_json
 from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.audit.report.wording import Document
+from worldlemma.audit.results import FORMAT
 from worldlemma.tables import csv_text
 
-FORMAT = 1
 FILES = ("report.html", "metrics.csv", "audit.json")
 
 _POINT_COLUMNS = ("in_window", "gap", "rhs", "bound")

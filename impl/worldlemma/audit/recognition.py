@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from worldlemma._core.errors import InputError
+from worldlemma.audit.cache import digest, file_digest
 from worldlemma.audit.options import Options
 from worldlemma.audit.report.outputs import read_documents
 from worldlemma.audit.report.wording import Document
-from worldlemma.audit.store import digest, file_digest
 from worldlemma.protocols import Run
 
 
 @dataclass(frozen=True)
-class Identity:
+class RunKey:
     """The digests by which an output folder knows the audit of one run."""
 
     inputs: str
@@ -32,8 +32,8 @@ class Identity:
         return (self.inputs,) if self.formerly is None else (self.inputs, self.formerly)
 
 
-def identify(runs: Sequence[Run], options: Options, out: Path | None) -> list[Identity]:
-    """Each run's identity, with the one that it had in `out` if it has moved since."""
+def recognise(runs: Sequence[Run], options: Options, out: Path | None) -> list[RunKey]:
+    """Each run's key, with the one that it had in `out` if it has moved since."""
     given = options.frames_file and file_digest(options.frames_file)
     if options.frames_key is not None or options.frames_channels is not None:
         given = digest(given, options.frames_key, options.frames_channels)
@@ -44,14 +44,14 @@ def identify(runs: Sequence[Run], options: Options, out: Path | None) -> list[Id
 
     earlier = {} if out is None or options.overwrite else read_documents(out)
     unclaimed = {inputs: document for inputs, document in earlier.items() if inputs not in here}
-    identities = []
+    keys = []
     for run, inputs in zip(runs, here, strict=True):
         matches = (name for name, document in unclaimed.items() if _is_of(document, run, how))
         formerly = None if inputs in earlier else next(matches, None)
         if formerly is not None:
             del unclaimed[formerly]
-        identities.append(Identity(inputs, digest(run.trainer, *how), formerly))
-    return identities
+        keys.append(RunKey(inputs, digest(run.trainer, *how), formerly))
+    return keys
 
 
 def _is_of(document: Document, run: Run, how: tuple[object, ...]) -> bool:

@@ -6,19 +6,20 @@ import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from worldlemma._core.errors import InputError
 from worldlemma._core.storage import read_json, strict_json, write_json
-from worldlemma.audit.measures.catalogue import METRICS
+from worldlemma.audit.results import Measured
 
-FORMAT = 1
-_ALSO_MEASURE = (
-    *("audit/checkpoint.py", "audit/frames.py"),
-    *("dreamer/layers.py", "dreamer/model.py", "dreamer/rssm.py", "dreamer/vision.py"),
-)
+FORMAT = 2
+_MEASURING_CODE = ("audit/measures", "audit/frames.py", "dreamer", "runs/trainers")
+_MEASURED = TypeAdapter(Measured)
 
 
 def digest(*parts: object) -> str:
@@ -39,14 +40,14 @@ def file_digest(path: Path) -> str:
 
 
 @cache
-def code_digest() -> str:
-    """Identifies the code that measures, so that figures from two versions are never mixed."""
-    package = Path(__file__).parents[1]
-    files = [*package.glob("audit/measures/**/*.py"), *(package / name for name in _ALSO_MEASURE)]
+def code_digest(package: Path = Path(__file__).parents[1]) -> str:
+    """Identifies the code that measures, so that values from two versions are never mixed."""
+    roots = [package / name for name in _MEASURING_CODE]
+    files = [file for root in roots for file in (root.rglob("*.py") if root.is_dir() else [root])]
     return digest([file_digest(file) for file in sorted(files)])
 
 
-class MeasurementStore:
+class MeasurementCache:
     """Small JSON files, each named after all that its content depends on.
 
     With no folder it keeps nothing. A damaged file counts as missing, and is made again.
@@ -56,21 +57,17 @@ class MeasurementStore:
         self._folder = folder
         self.keeps = folder is not None
 
-    def get(self, key: str) -> dict[str, Any] | None:
-        """A checkpoint's figures."""
-        with suppress(KeyError, TypeError, ValueError, AttributeError):
+    def get(self, key: str) -> Measured | None:
+        """A checkpoint's measurements."""
+        with suppress(KeyError, ValueError):
             stored = self._read(key)
-            row = dict(stored["row"])
-            if stored["sha256"] != digest(row):
-                return None
-            figures = {name: None if row[name] is None else float(row[name]) for name in METRICS}
-            intervals = {name: tuple(map(float, ends)) for name, ends in row["intervals"].items()}
-            return row | figures | {"intervals": intervals}
+            if stored["sha256"] == digest(stored["measured"]):
+                return _MEASURED.validate_python(stored["measured"])
         return None
 
-    def put(self, key: str, step: int, row: dict[str, Any]) -> None:
-        """Keep a checkpoint's figures."""
-        self._write(key, step=step, sha256=digest(row), row=row)
+    def put(self, key: str, measured: Measured) -> None:
+        """Keep a checkpoint's measurements."""
+        self._write(key, sha256=digest(asdict(measured)), measured=asdict(measured))
 
     def note_gone(self, names: Sequence[str], steps: list[int]) -> list[str]:
         """Record the steps audited now. A note, if earlier audits had others.

@@ -1,0 +1,84 @@
+"""The encoder's measures, taken of an agent's embedding or of its posterior."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from torch import Tensor
+
+from worldlemma._core.errors import InputError
+from worldlemma.audit.measures.encoder import measure_encoder
+from worldlemma.audit.measures.encoder.checked import RowEncoder
+from worldlemma.audit.measures.encoder.given import as_function
+from worldlemma.audit.measures.estimate import Unmeasured
+from worldlemma.audit.measures.examination import Examination
+from worldlemma.audit.measures.family import Family, Readings, on_track
+from worldlemma.audit.measures.measuring_mode import module_behind
+from worldlemma.protocols import SequenceModel
+
+METRICS = on_track(
+    "as printed",
+    kappa=("κ", "Mean ratio of the largest to the smallest of 128 random probes."),
+    probe_max=("Largest probe", "The paper's estimate of σ_max: the largest of the 128 probes."),
+    probe_min=("Smallest probe", "The paper's estimate of σ_min: the smallest of the 128 probes."),
+    tc=("TC", "The paper's total correlation. It depends on the latent's units."),
+    lee=("LEE", "Mean speed of the latent under rotation, translation and scaling."),
+    lee_rotation=("LEE, rotation", "Speed of the latent, per radian."),
+    lee_translation=("LEE, translation", "Speed of the latent, per pixel."),
+    lee_scale=("LEE, scale", "Speed of the latent, per unit of scale."),
+) | on_track(
+    "corrected",
+    sigma_max=("σ_max", "Mean largest singular value of the Jacobian, by Lanczos."),
+    condition=("Condition number", "Of the Jacobian on the data's leading principal directions."),
+    stable_rank=("Stable rank", "How many input directions the Jacobian responds to."),
+    effective_rank=("Effective rank", "How many directions the latents spread over."),
+    spread=("Latent spread", "Root mean square distance of the latents from their mean."),
+    dormant=("Dormant units", "Share of units that barely vary over the inputs."),
+    duplicated=("Duplicated units", "Share of active units that have a copy."),
+    tc_debiased=("TC, debiased", "Gaussian total correlation in nats, less its sampling bias."),
+    tc_score=("Dependence score", "Shrunk TC per unit, above its null. A score, not nats."),
+    tc_null=("Dependence null", "Shrunk TC per unit, with every unit shifted in time."),
+    equivariance_residual=(
+        "Equivariance residual",
+        "Share of the latent's motion that a fitted linear generator misses on held-out inputs.",
+    ),
+    equivariance_speed=("Latent speed", "The motion that the equivariance residual is a share of."),
+    aliasing=("Aliasing", "Second over first difference under one-pixel shifts: 0 is smooth."),
+)
+
+
+def measure(examination: Examination) -> Readings:
+    """The geometry, dependence and symmetry of the audited latent."""
+    method = examination.method
+    if examination.traits.unit_pixels:
+        examination.inputs.require_pixels()
+    encoder = measure_encoder(
+        _audited_latent(examination),
+        examination.inputs,
+        examination.device,
+        protocol=method.protocol,
+        seed=method.seed,
+        region=method.region,
+        root=module_behind(examination.agent),
+        progress=examination.progress,
+    )
+    exhibits = {"lee_picture": asdict(encoder.picture)} if encoder.picture else {}
+    return Readings(encoder.figures, encoder.notes, exhibits, encoder.units, encoder.layers)
+
+
+def _audited_latent(examination: Examination) -> RowEncoder:
+    agent, encode = examination.agent, as_function(examination.agent)
+    if examination.method.latent == "embedding":
+        return lambda x, _rows: encode(x)
+    filtered = examination.filtered
+    if isinstance(filtered, Unmeasured):
+        raise InputError(f"{filtered.reason} Use --latent embedding.")
+    assert isinstance(agent, SequenceModel)
+
+    def posterior(x: Tensor, rows: Tensor) -> Tensor:
+        return agent.posterior(x, filtered.context[rows])
+
+    return posterior
+
+
+FAMILY = Family(METRICS, measure)
