@@ -85,7 +85,7 @@ def load_frames(
     if not columns.actions:
         chain_length = rows
     chains = [[Segment(path, arrays.copy, chain_length, i)] for i in range(0, rows, chain_length)]
-    replay = SegmentReplay(lambda: chains, lambda _: columns)
+    replay = SegmentReplay(chains, lambda _: columns)
     return _Frames(path, replay, columns, _white_level(frames, rows) if are_images else None)
 
 

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -89,40 +89,20 @@ def note_torn(paths: Iterable[Path]) -> list[str]:
     return [f"Left out {len(torn)} replay file(s) that cannot be read: {named}."] if torn else []
 
 
-def open_chunks(chains: Sequence[Sequence[Path]], *, action_follows: bool = False) -> SegmentReplay:
-    """A replay of .npz files with `observation`, `action`, `reward` and `is_first`.
-
-    The files of one chain continue one another, so a clip may span them.
-    """
-
-    def columns(arrays: Arrays) -> Columns:
-        if "observation" in arrays and len(arrays["observation"].shape) <= 2:
-            return Columns(vectors=("observation",), action_follows=action_follows)
-        return Columns(images=("observation",), action_follows=action_follows)
-
-    return SegmentReplay(lambda: [[chunk(path) for path in chain] for chain in chains], columns)
-
-
 class SegmentReplay:
     """A `protocols.Replay` over chains of segments. Nothing is read before the first sample.
 
     A file that cannot be read is left out with a logged warning, and breaks its chain.
 
     Args:
-        chains: Lists the segments. Those of one chain continue one another.
+        chains: The segments. Those of one chain continue one another.
         columns: Chooses the columns, given a segment's arrays.
     """
 
     def __init__(
-        self,
-        chains: Callable[[], Sequence[Sequence[Segment]]],
-        columns: Callable[[Arrays], Columns],
+        self, chains: Sequence[Sequence[Segment]], columns: Callable[[Arrays], Columns]
     ) -> None:
-        self._list_chains, self._columns = chains, columns
-
-    @cached_property
-    def _chains(self) -> Sequence[Sequence[Segment]]:
-        return self._list_chains()
+        self._chains, self._columns = chains, columns
 
     def sample(self, count: int, length: int, seed: int) -> Clips:
         """Up to `count` clips that do not overlap, spread over the replay and in its order."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import reprlib
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from worldlemma._core.errors import InputError
 from worldlemma.runs.formats import limits
@@ -50,14 +51,12 @@ class Settings:
     def get(self, name: str, kind: type[T], default: T | None = None) -> T:
         """The setting `name`, which is required unless there is a default."""
         value = self._find(name)
-        if value is None and default is not None:
-            return default
-        if value is None:
+        if value is None and (value := default) is None:
             raise InputError(f"{self._origin} lacks {self._prefix}{name}. Restore the setting.")
-        converted = _convert(value, kind)
-        if not isinstance(converted, kind):
-            raise self.refuse(name, f"It should be of type {kind.__name__}.")
-        return converted
+        try:
+            return _adapter(kind).validate_python(value)  # type: ignore[no-any-return]
+        except ValidationError:
+            raise self.refuse(name, f"It should be of type {kind.__name__}.") from None
 
     def count(self, name: str, default: int | None = None, *, most: int = limits.LAYERS) -> int:
         """A whole number from 0 to `most`."""
@@ -97,17 +96,10 @@ class Settings:
         return value
 
 
-def _convert(value: Any, kind: type) -> Any:
-    """Accept numbers and truth values as text: YAML 1.1 reads 1e-3 so, and so do commands."""
-    if kind is bool and isinstance(value, str):
-        return {"true": True, "false": False}.get(value.lower())
-    if kind in (int, float) and type(value) in (int, float, str):
-        try:
-            number = float(value)
-        except (ValueError, OverflowError):
-            return None
-        return kind(number) if math.isfinite(number) and kind(number) == number else None
-    return value
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    """It takes numbers and truth values as text: YAML 1.1 reads 1e-3 so, and so do commands."""
+    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
 
 
 def _check_structure(path: Path, text: bytes) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import json
@@ -15,22 +14,17 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
+import chardet
+
 from worldlemma._core.errors import InputError
 from worldlemma.tables.layout import ROWS_SEARCHED, Row, find_layout
 
 LARGEST_FILE = 256 * 2**20
 """Bytes, for a workbook once decompressed."""
 MOST_CELLS = 50_000_000
-MOST_LINES = MOST_CELLS + ROWS_SEARCHED
-"""A table of one column, under its titles."""
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _FENCE = re.compile(r"^ *```\w* *$", re.MULTILINE)
 _RULE = re.compile(r"(?=.*---)[-:|+ ]+")
 _COMMENT = re.compile(r"^[ \t]*(?://|#).*", re.MULTILINE)
@@ -66,27 +60,17 @@ def read_grid(path: Path, decimal: str | None) -> Grid:
         raise InputError(f"{path} is over {LARGEST_FILE >> 20} MB. Keep only the rows you need.")
     if content.startswith(b"PK\x03\x04"):
         return _workbook(path, content)
-    text = _decode(path, content).replace("\r\n", "\n").replace("\r", "\n")
-    if text.count("\n") > MOST_LINES:
-        raise InputError(f"{path} has over {MOST_LINES:,} lines. Keep only the rows you need.")
+    encoding = chardet.detect(content, max_bytes=LARGEST_FILE, include_encodings=_ENCODINGS)[
+        "encoding"
+    ]
+    if encoding is None:
+        raise InputError(f"{path} is neither text nor an .xlsx workbook. {_SAVE_AS_CSV}")
+    text = io.TextIOWrapper(io.BytesIO(content), encoding, "replace").read().replace("\ufeff", "")
+    check_size(path, text.count("\n") - ROWS_SEARCHED)
     text = _FENCE.sub("", text)
     if _JSON_START.match(uncommented := _COMMENT.sub("", text)):
         return _json(path, uncommented)
     return _delimited(path, text, decimal)
-
-
-def _decode(path: Path, content: bytes) -> str:
-    encodings = [name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)][:1]
-    if not encodings and 0 in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\ufeff", "")
-    raise InputError(f"{path} is neither text nor an .xlsx workbook. {_SAVE_AS_CSV}")
 
 
 def _delimited(path: Path, text: str, decimal: str | None) -> Grid:
@@ -107,9 +91,6 @@ def _delimited(path: Path, text: str, decimal: str | None) -> Grid:
     line = rows.pop().line
     if ends_mid_line and line == len(lines):
         return Grid(rows, separator, notes=(cut_short(path, line),))
-    if not any(map(str.strip, lines[line:])):  # the quote has swallowed no other row
-        closed = _split([lines[line - 1].rstrip() + '"\n'], separator)
-        return Grid([*rows, *(Row(line, row.cells) for row in closed)], separator)
     raise InputError(f"{path}, line {line}: a quote is never closed. Close it or remove it.")
 
 

@@ -10,7 +10,15 @@ from hypothesis import strategies as st
 from properties.product.runs import writers
 from worldlemma import InputError, audit_run, open_run
 from worldlemma.runs import replay
-from worldlemma.runs.replay import open_chunks
+from worldlemma.runs.replay import Columns, SegmentReplay, chunk
+
+
+def open_chunks(chains, action_follows=False):
+    def columns(arrays):
+        kind = "images" if len(arrays["observation"].shape) > 2 else "vectors"
+        return Columns(**{kind: ("observation",)}, action_follows=action_follows)
+
+    return SegmentReplay([[chunk(path) for path in chain] for chain in chains], columns)
 
 
 def numbered(first, length):

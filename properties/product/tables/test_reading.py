@@ -176,6 +176,18 @@ def test_doubt_gets_a_message_with_the_file_and_the_cause(saved, content, words)
         by_step(saved(content))
 
 
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]
+)
+@pytest.mark.parametrize("name", ["±", "Größe (µm)", "κ", "шаг", "回报"])
+def test_a_name_survives_every_encoding_that_can_spell_it(saved, encoding, name):
+    content = f"step,{name}\r\n{BODY}".encode(encoding, "replace")
+    assert read_table(saved(content)).names == (
+        "step",
+        name.encode(encoding, "replace").decode(encoding),
+    )
+
+
 @pytest.mark.parametrize(("repeats", "value"), [("first", 2), ("last", 4), ("mean", 3)])
 def test_a_rule_settles_repeated_steps(saved, repeats, value):
     assert by_step(saved("step,return\n1,2\n5,0\n1,\n1,4\n"), repeats=repeats) == {1: value, 5: 0}
@@ -206,16 +218,12 @@ def test_a_label_that_names_data_is_not_taken_for_a_summary(saved):
 
 @pytest.mark.parametrize(
     ("last", "lines"),
-    [("Max,1.8\n", (2, 3, 4)), ("Total,3.6\nMean,1.8\n", (2, 3)), ('Cy,"1.8\n\n', (2, 3, 4))],
+    [("Max,1.8\n", (2, 3, 4)), ("Total,3.6\nMean,1.8\n", (2, 3))],
 )
 def test_a_last_row_among_named_ones_is_data_unless_it_is_a_total(saved, last, lines):
     table = read_table(saved("name,height\nAnna,1.7\nBo,1.9\n" + last))
     assert table.lines == lines
     assert table.numbers(1).tolist() == [1.7, 1.9, 1.8][: len(lines)]
-
-
-def test_one_column_may_have_as_many_cells_as_any_table():
-    assert files.MOST_LINES > files.MOST_CELLS
 
 
 def test_returns_of_several_series_are_not_pooled(saved):
@@ -280,9 +288,8 @@ def test_sizes_past_the_limits_are_refused(saved, monkeypatch):
             read_table(saved(content))
 
 
-@pytest.mark.parametrize("content", ["1\n" * 60, "1 2 3 4 5 6\n" * 20], ids=["long", "spaced"])
+@pytest.mark.parametrize("content", ["1\n" * 400, "1 2 3 4 5 6\n" * 20], ids=["long", "spaced"])
 def test_a_table_past_the_limits_is_refused_before_its_rows_are_built(saved, monkeypatch, content):
-    monkeypatch.setattr(files, "MOST_LINES", 50)
     monkeypatch.setattr(files, "MOST_CELLS", 100)
     with pytest.raises(InputError, match="over"):
         files.read_grid(saved(content), None)

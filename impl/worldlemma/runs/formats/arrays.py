@@ -48,6 +48,11 @@ class Span:
         if self.checksum not in (None, checksum):
             raise ValueError("its contents do not match their checksum")
 
+    def verify(self) -> None:
+        """Read the bytes through, which checks them against their checksum."""
+        for _ in self.blocks():
+            pass
+
     def _decoded(self, block: int) -> Iterator[bytes]:
         inflater, characters = zlib.decompressobj(-15), codecs.getincrementaldecoder("utf-8")()
         with self.path.open("rb") as file:

@@ -46,8 +46,8 @@ class CheckpointFile:
                 members = list_archive(path).items()
                 self._members = {name.partition("/")[2]: span for name, span in members}
                 span = self._members["data.pkl"]
-                if span.size < _CHECKED_AT_ONCE:
-                    _verify(span)
+                if span.coding == "raw" and span.size < _CHECKED_AT_ONCE:
+                    span.verify()
             else:
                 span = Span(path, 0, path.stat().st_size)
         self.contents = read_pickle(span)
@@ -56,7 +56,7 @@ class CheckpointFile:
         """Check every checksum that the file has."""
         with reading(self.path):
             for span in self._members.values():
-                _verify(span)
+                span.verify()
 
     def section(self, *keys: str) -> Any:
         """What lies under `keys`, one a level, or None."""
@@ -169,10 +169,3 @@ def _buffer_array(
 
 def _unless_in_order(axes: tuple[int, ...]) -> tuple[int, ...] | None:
     return None if list(axes) == sorted(axes) else axes
-
-
-def _verify(span: Span) -> None:
-    if span.coding != "raw":
-        raise ValueError("it has been compressed since torch wrote it")
-    for _ in span.blocks():
-        pass

@@ -121,7 +121,7 @@ class DreamerTorch(Trainer):
             return None
         self.notes += note_torn(episode.path for (episode,) in self._episodes)
         stored = cache(lambda: from_newest(checkpoints, _parameters))
-        return SegmentReplay(lambda: self._episodes, lambda arrays: self._columns(stored(), arrays))
+        return SegmentReplay(self._episodes, lambda arrays: self._columns(stored(), arrays))
 
     @cached_property
     def _episodes(self) -> list[list[Segment]]:

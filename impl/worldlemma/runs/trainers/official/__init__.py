@@ -140,7 +140,7 @@ class Official(Trainer):
             return None
         self.notes += note_torn(segment.path for chain in self._chains for segment in chain)
         stored = cache(lambda: from_newest(checkpoints, _parameters))
-        return SegmentReplay(lambda: self._chains, lambda arrays: self._columns(stored(), arrays))
+        return SegmentReplay(self._chains, lambda arrays: self._columns(stored(), arrays))
 
     @cached_property
     def _chains(self) -> list[list[Segment]]:

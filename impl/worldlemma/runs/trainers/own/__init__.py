@@ -12,7 +12,7 @@ from worldlemma.protocols import Encoder, Replay, Returns
 from worldlemma.runs.formats import limits
 from worldlemma.runs.formats.limits import require_within
 from worldlemma.runs.logs import ACTIONS, read_jsonl_returns
-from worldlemma.runs.replay import note_torn, open_chunks
+from worldlemma.runs.replay import Arrays, Columns, SegmentReplay, chunk, note_torn
 from worldlemma.runs.trainer import Saved, Trainer, files, stamp
 
 
@@ -60,10 +60,16 @@ class OwnTrainer(Trainer):
         chunks = files(self.folder, "replay/chunk_*.npz")
         self.notes += note_torn(chunks)
         # Neighbouring chunks may come from different environments, so no clip spans two.
-        return open_chunks([[chunk] for chunk in chunks]) if chunks else None
+        return SegmentReplay([[chunk(path)] for path in chunks], _columns) if chunks else None
 
     def returns(self) -> Returns | None:
         from worldlemma._core.run_folder import METRICS, RETURN_KEY
 
         unit = "frames collected, without action repeat" if self._kind == "dreamer" else ACTIONS
         return read_jsonl_returns(self.folder / METRICS, RETURN_KEY, unit=unit, notes=self.notes)
+
+
+def _columns(arrays: Arrays) -> Columns:
+    if "observation" in arrays and len(arrays["observation"].shape) <= 2:
+        return Columns(vectors=("observation",), action_follows=False)
+    return Columns(images=("observation",), action_follows=False)

@@ -89,7 +89,7 @@ class SheepRL(Trainer):
         except InputError as error:
             self.notes.append(f"The replay is not used. {error}")
             return None
-        return SegmentReplay(lambda: self._buffer, lambda _: self._columns)
+        return SegmentReplay(self._buffer, lambda _: self._columns)
 
     def _chains(self, file: CheckpointFile, *, unfinished: bool) -> list[list[Segment]]:
         """Each environment's ring buffer, from its oldest row."""
