@@ -15,12 +15,12 @@ from experiments.world_models.presets import Arm, Study
 from experiments.world_models.results import write_results
 from experiments.world_models.training import gate_records
 from worldlemma import audit_run, open_run
+from worldlemma._core.json_lines import read_rows
 from worldlemma._core.progress import Progress
 from worldlemma._core.run_folder import METRICS, RETURN_KEY
 from worldlemma._core.storage import read_json, write_json
 from worldlemma.dreamer.experience import Player
 from worldlemma.envs.crafter import ACHIEVEMENTS, achievement_score
-from worldlemma.runs.logs import read_rows
 
 _FINAL_SHARE = 0.1
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import math
-import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,45 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from worldlemma._core.json_lines import is_number, read_rows
 from worldlemma.protocols import Returns
-from worldlemma.runs.formats import limits
-from worldlemma.runs.formats.limits import reading, require_within
+from worldlemma.runs.formats.limits import reading
 
 ACTIONS = "the agent's actions"
 """What most trainers' steps count."""
-
-_ROW_START = re.compile(rb'(?=\{"step")')
-
-
-def read_rows(path: Path, notes: list[str] | None = None) -> Iterator[dict[str, Any]]:
-    """The rows of a JSON-lines log. Those that are torn or have no step are skipped, and noted."""
-    torn = 0
-    with reading(path), path.open("rb") as file:
-        while line := file.readline(limits.LOG_LINE_BYTES + 1):
-            require_within(path, "bytes in a line", len(line), limits.LOG_LINE_BYTES)
-            rows = [_parse(line)]
-            if rows[0] is None:  # a resumed run appends its first row to the line that was cut off
-                rows = [_parse(part) for part in _ROW_START.split(line) if part.strip()]
-            torn += rows.count(None)
-            yield from filter(None, rows)
-    if torn and notes is not None:
-        notes.append(f"Skipped {torn} torn or unreadable line(s) of {path.name}.")
-
-
-def _parse(line: bytes) -> dict[str, Any] | None:
-    try:
-        row = json.loads(line.decode("utf-8-sig"))
-    except (ValueError, RecursionError):
-        return None
-    step = row.get("step") if isinstance(row, dict) else None
-    return dict(row) if is_number(step) and 0 <= row["step"] < 2**62 else None
-
-
-def is_number(value: Any) -> bool:
-    """Whether a logged value is a finite number."""
-    return (
-        math.isfinite(value) if type(value) is float else type(value) is int and abs(value) < 1e300
-    )
 
 
 def read_jsonl_returns(

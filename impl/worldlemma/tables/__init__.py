@@ -3,26 +3,16 @@
 A file gives the result that its clean form would, or an `InputError` that names the ambiguity.
 """
 
-from worldlemma.tables.cells import parse_step
-from worldlemma.tables.series import (
-    Repeats,
-    Series,
-    find_returns,
-    find_steps,
-    read_returns,
-    series_by_step,
-)
+from worldlemma.tables.series import Repeats, find_returns, find_steps, read_returns, series_by_step
 from worldlemma.tables.table import Table, read_table
 from worldlemma.tables.writing import csv_text, write_table
 
 __all__ = [
     "Repeats",
-    "Series",
     "Table",
     "csv_text",
     "find_returns",
     "find_steps",
-    "parse_step",
     "read_returns",
     "read_table",
     "series_by_step",

@@ -5,16 +5,13 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from decimal import Decimal
 
-from worldlemma._core.errors import InputError
+from worldlemma._core.wording import LARGEST_STEP, SUFFIXES, parse_number
 
 MARKS = (".", ",")
-LARGEST_STEP = 2**53
 
 _MISSING = frozenset({"", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "none", "null"})
 _INFINITY = re.compile(r"([+-]?)(?:inf|infinity|∞)")
-_SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 _LONGEST_NUMBER = 400
 
 
@@ -59,12 +56,10 @@ def to_number(cell: str, mark: str) -> float | None:
 def to_step(cell: str, mark: str) -> int | None:
     """A whole number from zero up, perhaps with a suffix as in 50k or 1.5M; otherwise None."""
     text = _folded(cell)
-    factor = _SUFFIXES.get(text[-1:], 1)
-    plain = _plain(text[:-1].rstrip() if factor > 1 else text, mark)
-    if plain is None:
-        return None
-    value = Decimal(plain) * factor
-    return int(value) if 0 <= value <= LARGEST_STEP and value == int(value) else None
+    suffix = text[-1:] if text[-1:] in SUFFIXES else ""
+    plain = _plain(text.removesuffix(suffix).rstrip(), mark)
+    step = plain and parse_number(plain + suffix)
+    return step if isinstance(step, int) and 0 <= step <= LARGEST_STEP else None
 
 
 def marks_that_fit(cell: str) -> tuple[str, ...]:
@@ -76,15 +71,3 @@ def marks_that_fit(cell: str) -> tuple[str, ...]:
         for mark in MARKS
         if to_number(cell, mark) is not None or to_step(cell, mark) is not None
     )
-
-
-def parse_step(text: str) -> int:
-    """A step as typed on a command line: 50000, 50_000, 5e4, 50k or 3.5M.
-
-    >>> parse_step("3.5M")
-    3500000
-    """
-    step = to_step(text, ".")
-    if step is None:
-        raise InputError(f"{text!r} is not a step. Write a whole number, such as 50000 or 50k.")
-    return step

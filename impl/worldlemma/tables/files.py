@@ -60,10 +60,8 @@ def read_grid(path: Path, decimal: str | None) -> Grid:
         raise InputError(f"{path} is over {LARGEST_FILE >> 20} MB. Keep only the rows you need.")
     if content.startswith(b"PK\x03\x04"):
         return _workbook(path, content)
-    encoding = chardet.detect(content, max_bytes=LARGEST_FILE, include_encodings=_ENCODINGS)[
-        "encoding"
-    ]
-    if encoding is None:
+    detected = chardet.detect(content, max_bytes=LARGEST_FILE, include_encodings=_ENCODINGS)
+    if (encoding := detected["encoding"]) is None:
         raise InputError(f"{path} is neither text nor an .xlsx workbook. {_SAVE_AS_CSV}")
     text = io.TextIOWrapper(io.BytesIO(content), encoding, "replace").read().replace("\ufeff", "")
     check_size(path, text.count("\n") - ROWS_SEARCHED)

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from worldlemma import InputError, open_run
+from worldlemma._core import json_lines
 from worldlemma._core.run_folder import RunFolder, list_checkpoints
 from worldlemma._core.settings import apply_overrides
 from worldlemma._core.tensors import read_checkpoint, read_state, write_state
@@ -19,7 +20,6 @@ from worldlemma.dreamer import WorldModel
 from worldlemma.dreamer.config import PRESETS
 from worldlemma.dreamer.experience import Player, ReplayBuffer
 from worldlemma.dreamer.training import train
-from worldlemma.runs.formats import limits
 
 DEBUG = replace(PRESETS["debug"], device="cpu")
 
@@ -162,7 +162,7 @@ def test_impossible_sizes_in_the_description_are_refused(finished, tmp_path, par
 def test_a_damaged_log_or_replay_file_is_noted_and_the_run_opens(finished, tmp_path, monkeypatch):
     copy = shutil.copytree(finished, tmp_path / "copy")
     (copy / "replay" / "chunk_000001.npz").write_bytes(b"")
-    monkeypatch.setattr(limits, "LOG_LINE_BYTES", 20)
+    monkeypatch.setattr(json_lines, "LONGEST_LINE", 20)
     run = open_run(copy)
     assert (len(run.checkpoints), run.returns) == (4, None)
     assert "bytes in a line" in " ".join(run.notes)

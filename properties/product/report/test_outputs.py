@@ -18,7 +18,7 @@ from worldlemma._core import plot_style, wording
 from worldlemma.audit.report import guard_results, terminal_summary, write_outputs
 from worldlemma.audit.report.page import render_page
 from worldlemma.audit.report.summary import bound_sentences
-from worldlemma.tables import parse_step
+from worldlemma.tables.cells import to_step
 
 
 def words_of(page):
@@ -152,7 +152,7 @@ def test_a_number_is_shown_to_three_digits(value):
 
 @given(st.integers(0, 9999), st.integers(0, 7))
 def test_a_step_is_shown_exactly(digits, zeros):
-    assert parse_step(wording.step_text(digits * 10**zeros)) == digits * 10**zeros
+    assert to_step(wording.step_text(digits * 10**zeros), ".") == digits * 10**zeros
 
 
 def test_rounding_up_adds_no_digit():

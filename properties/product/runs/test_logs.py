@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from properties.product.runs import official_oracles, writers
 from worldlemma import audit_run, open_run
-from worldlemma.runs.formats import limits
+from worldlemma._core import json_lines
 from worldlemma.runs.logs import read_event_returns, read_jsonl_returns
 
 CLEAN = b'{"step": 10, "r": 1.5}\n{"step": 10, "r": 2}\n{"step": 15}\n{"step": 20, "r": -1.0}\n'
@@ -99,7 +99,7 @@ def test_every_trainers_returns_say_what_a_step_is(tmp_path, trainer):
 
 def test_no_logged_return_is_missing_rather_than_zero(tmp_path, monkeypatch):
     writers.write_current(tmp_path)
-    monkeypatch.setattr(limits, "LOG_LINE_BYTES", 20)
+    monkeypatch.setattr(json_lines, "LONGEST_LINE", 20)
     run = open_run(tmp_path)
     assert run.returns is None
     assert any("bytes in a line" in note for note in run.notes)

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from properties.product.runs.writers import STEP
 from worldlemma import open_run
 
 STORE = "worldlemma-kept"
+SAMPLE = Path(__file__).parents[2] / "samples" / "format-1" / "watched-run"
 
 
 def steps(folder):
@@ -114,14 +116,15 @@ def test_a_step_reached_again_after_a_resume_gives_the_later_checkpoint(tmp_path
     assert len(list(tmp_path.glob(f"{STORE}/*.ckpt"))) == 2
 
 
-def test_the_first_stored_format_keeps_opening(tmp_path):
-    writers.write_2023(tmp_path)
-    copy = tmp_path / STORE / "step_000000042_00000000.ckpt"
-    os.renames(tmp_path / "checkpoint.ckpt", copy)
-    record = {"format": 1, "step": 42, "suffix": ".ckpt", "size": copy.stat().st_size}
-    record |= {"modified_ns": 0, "fingerprint": "0" * 64}
-    copy.with_suffix(".json").write_text(json.dumps(record))
-    assert steps(tmp_path) == [42]
+def test_copies_kept_in_format_1_give_the_models_that_they_gave_then():
+    run = open_run(SAMPLE)  # whose trainer has deleted its own checkpoints
+    assert ([checkpoint.step for checkpoint in run.checkpoints], run.unreadable) == (
+        [700, 1400],
+        (),
+    )
+    frames = run.replay.sample(5, 1, 0).observations[:, 0]
+    embeddings = [checkpoint.load().embed(frames) for checkpoint in run.checkpoints]
+    np.testing.assert_allclose(embeddings, np.load(SAMPLE / "embeddings.npy"), atol=1e-5)
 
 
 @pytest.mark.parametrize(

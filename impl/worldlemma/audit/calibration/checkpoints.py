@@ -10,11 +10,11 @@ import numpy as np
 
 from worldlemma._core.errors import InputError
 from worldlemma._core.storage import strict_json
+from worldlemma._core.wording import LARGEST_STEP, parse_step
 from worldlemma.audit.calibration.formulas import Array
 from worldlemma.audit.calibration.procedure import CalibrationError, calibrate
 from worldlemma.audit.calibration.ranks import rank_correlation
 from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, METRICS, PRINTED_CHANNELS
-from worldlemma.tables.cells import LARGEST_STEP, parse_step
 
 _CHANNELS = {"calibration": PRINTED_CHANNELS, "calibration_corrected": CORRECTED_CHANNELS}
 

@@ -27,7 +27,6 @@ PICKLE_INSTRUCTIONS = 2_000_000
 NESTING = 64
 """Levels in a configuration file, and containers that a pickle is filling at once."""
 CONFIG_BYTES = 2**20
-LOG_LINE_BYTES = 2**24
 LAYERS = 256
 """Layers in one part of a model."""
 

@@ -14,10 +14,11 @@ from typing import Any, Self
 import numpy as np
 
 from worldlemma._core.errors import InputError
+from worldlemma._core.json_lines import is_number, read_rows
 from worldlemma.protocols import Encoder, Replay, Returns
 from worldlemma.runs.formats.arrays import StoredArray
 from worldlemma.runs.formats.checkpoint_file import CheckpointFile
-from worldlemma.runs.logs import is_number, read_jsonl_returns, read_rows
+from worldlemma.runs.logs import read_jsonl_returns
 from worldlemma.runs.replay import (
     Arrays,
     Columns,
