@@ -11,9 +11,9 @@ import torch
 from scipy import ndimage
 
 import worldlemma as wl
+from properties.mathematics.theorems import auditor
 from properties.product.audit.encoders import gaussian, images, linear, small_cnn
 from worldlemma.audit.measures.catalogue import METRICS
-from worldlemma.audit.measures.encoder import dependence
 from worldlemma.audit.measures.encoder.transforms import rotate
 from worldlemma.audit.measures.prediction import ERRORS
 
@@ -24,10 +24,10 @@ GOLDEN = json.loads((Path(__file__).parents[2] / "golden" / "audit.json").read_t
 def test_total_correlation_matches_the_golden_values(case):
     z, given = case["inputs"]["Z"], case["inputs"]
     found = {
-        "tc_paper": dependence.paper_total_correlation(z, ridge=given["eps"]),
-        "tc_gauss": dependence.gaussian_total_correlation(z),
-        "tc_shrunk": dependence.gaussian_total_correlation(z, shrinkage=given["shrink"]),
-        "tc_debiased": dependence.debiased_total_correlation(z),
+        "tc_paper": auditor.paper_total_correlation(z, ridge=given["eps"]),
+        "tc_gauss": auditor.gaussian_total_correlation(z),
+        "tc_shrunk": auditor.gaussian_total_correlation(z, shrinkage=given["shrink"]),
+        "tc_debiased": auditor.debiased_total_correlation(z),
     }
     for name, value in found.items():
         expected = case["expected"][name]
@@ -43,14 +43,14 @@ def test_printed_tc_is_the_formula_on_either_side_of_square(shape):
     covariance = np.cov(z.astype(np.float64).T)
     ridged = covariance + 1e-3 * np.eye(shape[1])
     expected = np.log(covariance.diagonal()).sum() - np.linalg.slogdet(ridged)[1]
-    assert dependence.paper_total_correlation(z) == pytest.approx(expected, rel=1e-9)
+    assert auditor.paper_total_correlation(z) == pytest.approx(expected, rel=1e-9)
 
 
 def test_a_singular_float32_covariance_gives_no_finite_figure_in_nats():
     z = gaussian(32, 64)
-    assert dependence.gaussian_total_correlation(z) == math.inf
-    assert dependence.debiased_total_correlation(z) is None
-    shrunk = dependence.gaussian_total_correlation(z, shrinkage=0.05)
+    assert auditor.gaussian_total_correlation(z) == math.inf
+    assert auditor.debiased_total_correlation(z) is None
+    shrunk = auditor.gaussian_total_correlation(z, shrinkage=0.05)
     # Shrinkage is a ridge on the joint term and on the marginal ones, which stay at log 1.
     ridged = 0.95 * np.corrcoef(z.double().T) + 0.05 * np.eye(64)
     assert shrunk == pytest.approx(-np.linalg.slogdet(ridged)[1] / 2, rel=1e-10)  # past float32
@@ -61,7 +61,7 @@ def test_a_singular_float32_covariance_gives_no_finite_figure_in_nats():
         "32 distinct latents cannot give a correlation matrix of 64" in m.unmeasured["tc_debiased"]
     )
     assert abs(m.tc_score) < 0.1 * m.tc_null  # the shuffled units show the same dependence
-    assert dependence.gaussian_total_correlation(with_a_constant, shrinkage=0.05) == pytest.approx(
+    assert auditor.gaussian_total_correlation(with_a_constant, shrinkage=0.05) == pytest.approx(
         shrunk
     )
 

@@ -141,19 +141,18 @@ def test_leaving_out_the_only_useful_channel_widens_the_bound():
 )
 def test_rank_correlations_and_their_resamples_match_scipy(method, reference, monkeypatch):
     monkeypatch.setattr(ranks, "RESAMPLES", 100)
-    monkeypatch.setattr(ranks, "_COLUMNS_AT_ONCE", 4)
     x, y = np.random.default_rng(0).integers(5, size=(2, 11))
     result = calibration.rank_correlation(x, y, method=method, seed=3)
-    weights = ranks.block_weights(11, np.random.default_rng(3)).astype(int)
-    resampled = [reference(x.repeat(row), y.repeat(row)).statistic for row in weights]
+    drawn = ranks.block_resamples(11, np.random.default_rng(3))
+    resampled = [reference(x[row], y[row]).statistic for row in drawn]
     assert result.value == pytest.approx(reference(x, y).statistic)
     assert result.interval == pytest.approx(np.nanpercentile(resampled, [2.5, 97.5]))
 
 
 def test_resamples_are_made_of_consecutive_pairs():
-    weights = ranks.block_weights(10, np.random.default_rng(0))
-    assert (weights.sum(axis=1) == 10).all()
-    assert (weights[:, ::2].sum(axis=1) == 5).all()  # each pair has one even position
+    drawn = ranks.block_resamples(10, np.random.default_rng(0))
+    assert (drawn[:, 1::2] == drawn[:, ::2] + 1).all()
+    assert set(drawn.ravel()) == set(range(10))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Calibrating a run: windows, held-out checkpoints, baselines and missing values."""
 
-import json
 import math
 
 import numpy as np
@@ -129,28 +128,24 @@ def test_bad_arrays_are_refused(steps, returns, words):
         wl.calibrate(steps, returns, {"kappa": [1, 2, 3]})
 
 
-def test_rows_with_a_dead_unit_calibrate_to_strict_json():
+def test_a_dead_unit_leaves_the_other_channels_to_calibrate():
     steps, returns, channels = random_run(3)
-    rows = [
-        {"step": step, "return": value, "kappa": kappa, "tc": "-inf", "lee": lee}
-        for step, value, kappa, _, lee in zip(steps, returns, *channels.values(), strict=True)
-    ]
-    result = json.loads(json.dumps(calibrate_checkpoints(rows), allow_nan=False))
+    result = calibrate_checkpoints(steps, returns, channels | {"tc": [-np.inf] * len(steps)})
     del channels["tc"]
-    expected = wl.calibrate(steps, returns, channels).beta_90
-    assert float(result["calibration"]["beta_90"]) == expected
-    assert result["calibration_corrected"] is None
-    assert list(result["uncalibrated"]) == ["calibration_corrected"]
-    assert result["correlations"]["tc"]["levels"]["value"] is None
+    assert result.calibration.beta_90 == wl.calibrate(steps, returns, channels).beta_90
+    assert result.calibration_corrected is None
+    assert list(result.uncalibrated) == ["calibration_corrected"]
+    assert result.correlations["tc"]["levels"].value is None
 
 
 def test_a_shared_trend_shows_in_the_levels_but_not_in_the_changes():
-    kappa, returns = np.arange(100) + np.random.default_rng(0).normal(size=(2, 100))
-    rows = [{"step": i, "return": returns[i], "kappa": kappa[i]} for i in range(100)]
-    correlations = calibrate_checkpoints(rows)["correlations"]
-    assert correlations["kappa"]["levels"]["value"] > 0.99
-    assert correlations["step"]["levels"]["value"] > 0.99
-    assert abs(correlations["kappa"]["changes"]["value"]) < 0.4  # over 3 standard errors
+    rng = np.random.default_rng(0)
+    steps = rng.permutation(100)
+    kappa, returns = steps + rng.normal(size=(2, 100))
+    correlations = calibrate_checkpoints(steps, returns, {"kappa": kappa}).correlations
+    assert correlations["kappa"]["levels"].value > 0.99
+    assert correlations["step"]["levels"].value > 0.99
+    assert abs(correlations["kappa"]["changes"].value) < 0.4  # over 3 standard errors
 
 
 def test_windows_are_read_as_people_type_them():

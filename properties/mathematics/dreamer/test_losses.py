@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from worldlemma.audit.measures.encoder.dependence import (
+from properties.mathematics.theorems.auditor import (
     gaussian_total_correlation,
     paper_total_correlation,
 )

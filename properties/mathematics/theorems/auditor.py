@@ -8,6 +8,24 @@ import pytest
 import torch
 
 from worldlemma import audit_encoder
+from worldlemma.audit.measures.encoder import dependence
+from worldlemma.audit.measures.encoder.scatter import Scatter
+
+
+def scatter_of(latents):
+    return Scatter(np.asarray(latents.cpu() if torch.is_tensor(latents) else latents))
+
+
+def paper_total_correlation(latents, ridge=dependence.RIDGE):
+    return dependence.printed_tc(scatter_of(latents), ridge).value
+
+
+def gaussian_total_correlation(latents, shrinkage=0.0):
+    return dependence.gaussian_tc(scatter_of(latents), shrinkage)
+
+
+def debiased_total_correlation(latents):
+    return getattr(dependence.debiased_tc(scatter_of(latents)), "value", None)
 
 
 def audit_around(encoder, point, device="cpu", **options):

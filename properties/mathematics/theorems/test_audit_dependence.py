@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import worldlemma_spec as spec
-from worldlemma.audit.measures.encoder.dependence import (
+from properties.mathematics.theorems.auditor import (
     debiased_total_correlation,
     gaussian_total_correlation,
     paper_total_correlation,

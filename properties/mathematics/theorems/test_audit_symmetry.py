@@ -1,4 +1,4 @@
-"""The Grönwall bound with the auditor's own formula, and its measurements of equivariance."""
+"""The Grönwall bound, and the auditor's measurements of equivariance."""
 
 import numpy as np
 import pytest
@@ -9,11 +9,6 @@ from hypothesis import strategies as st
 import worldlemma_spec as spec
 from properties.mathematics.theorems.auditor import golden
 from worldlemma import audit_encoder
-from worldlemma.audit.measures.encoder.symmetry import (
-    fitted_generator_residual,
-    gronwall_bound,
-    log_norm,
-)
 from worldlemma_spec import for_all, strategies
 from worldlemma_spec.actions import Field
 from worldlemma_spec.audit import equivariance, gronwall
@@ -25,7 +20,7 @@ rates = st.floats(-8, 8) | st.sampled_from([1e-12, -1e-9, 1e-300])
 
 @for_all(rate=rates, length=st.floats(0, 3), residual=st.floats(0, 10), min_share=1, effort=2)
 def test_the_closed_form_is_the_integral(rate, length, residual):
-    return gronwall.gronwall_solution(rate, length, residual, bound=gronwall_bound)
+    return gronwall.gronwall_solution(rate, length, residual)
 
 
 @for_all(symmetry=strategies.symmetries(), start=starts, length=lengths, min_share=1)
@@ -35,9 +30,8 @@ def test_the_drift_is_the_accumulated_residual(symmetry, start, length):
 
 @for_all(symmetry=strategies.symmetries(), start=starts, length=lengths, min_share=1, effort=2)
 def test_the_worst_residual_bounds_the_defect(symmetry, start, length):
-    path, rate = (symmetry, start, length), log_norm(symmetry.field.matrix)
-    yield gronwall.defect_by_worst_residual(*path, bound=gronwall_bound)
-    yield gronwall.defect_by_log_norm(*path, bound=gronwall_bound, log_norm=rate)
+    yield gronwall.defect_by_worst_residual(symmetry, start, length)
+    yield gronwall.defect_by_log_norm(symmetry, start, length)
 
 
 @for_all(symmetry=strategies.symmetries(linear=False), start=starts, length=lengths, min_share=1)
@@ -46,28 +40,24 @@ def test_the_bounds_hold_for_fields_that_are_not_linear(symmetry, start, length)
     yield gronwall.field_is_lipschitz(
         field, symmetry.encoder(np.arange(-2, 2.0)), l_z=field.lipschitz
     )
-    yield gronwall.defect_by_worst_residual(symmetry, start, length, bound=gronwall_bound)
-    yield gronwall.defect_by_log_norm(symmetry, start, length, bound=gronwall_bound)
+    yield gronwall.defect_by_worst_residual(symmetry, start, length)
+    yield gronwall.defect_by_log_norm(symmetry, start, length)
 
 
 @for_all(symmetry=strategies.symmetries(isometric=True), start=starts, length=lengths, min_share=1)
 def test_isometric_actions_drift_linearly(symmetry, start, length):
-    return gronwall.isometric_defect(symmetry, start, length, bound=gronwall_bound)
+    return gronwall.isometric_defect(symmetry, start, length)
 
 
 @for_all(symmetry=strategies.symmetries(periodic=True), length=lengths, min_share=1)
 def test_the_mean_residual_bounds_the_mean_defect(symmetry, length):
-    return gronwall.mean_defect(symmetry, length, bound=gronwall_bound)
+    return gronwall.mean_defect(symmetry, length)
 
 
 @pytest.mark.parametrize("rate", [-2, 1e-9, 0.7, 3])
-def test_the_auditors_bound_is_attained(rate):
+def test_the_bound_is_attained(rate):
     for symmetry in (gronwall.exponential(rate), gronwall.spiral(rate)):
-        computed = log_norm(symmetry.field.matrix)
-        outcome = gronwall.defect_by_log_norm(
-            symmetry, 0, 1.5, bound=gronwall_bound, log_norm=computed
-        )
-        outcome.assert_tight()
+        gronwall.defect_by_log_norm(symmetry, 0, 1.5).assert_tight()
 
 
 def test_search_finds_the_fault_in_lemma_a4_unaided():
@@ -76,13 +66,12 @@ def test_search_finds_the_fault_in_lemma_a4_unaided():
 
     first_found = settings(max_examples=3000, phases=[Phase.generate], derandomize=True)
     path = find(st.tuples(strategies.symmetries(), starts, lengths), refutes, settings=first_found)
-    gronwall.defect_by_worst_residual(*path, bound=gronwall_bound).assert_holds()
+    gronwall.defect_by_worst_residual(*path).assert_holds()
 
 
-@pytest.mark.parametrize("bound", [gronwall_bound, gronwall.accumulated])
 @golden("gronwall")
-def test_golden_bound(inputs, expected, bound):
-    result = bound(inputs["rate"], inputs["length"], inputs["lee_sup"])
+def test_golden_bound(inputs, expected):
+    result = gronwall.accumulated(inputs["rate"], inputs["length"], inputs["lee_sup"])
     assert result == pytest.approx(expected["bound"], rel=1e-9)
 
 
@@ -92,8 +81,8 @@ def test_golden_rates(inputs, expected):
     assert {
         "L_Z": field.lipschitz,
         "log_norm": field.log_norm,
-        "bound_paper": gronwall_bound(field.lipschitz, *path),
-        "bound_log_norm": gronwall_bound(log_norm(inputs["A"]), *path),
+        "bound_paper": gronwall.accumulated(field.lipschitz, *path),
+        "bound_log_norm": gronwall.accumulated(field.log_norm, *path),
     } == pytest.approx(expected, rel=1e-9, abs=1e-12)
 
 
@@ -122,9 +111,10 @@ def test_the_fitted_residual_is_what_no_affine_action_explains(field, mixing, wo
     states = np.random.default_rng(0).uniform(-1, 1, (128, 2))
     latents = (states + wobble * np.sin(3 * states)) @ mixing.T
     derivatives = (1 + 3 * wobble * np.cos(3 * states)) * field(states) @ mixing.T
-    ratio, _ = fitted_generator_residual(
-        *(torch.tensor(x, device=device) for x in (latents, derivatives))
-    )
+    # Each input carries its own derivative, along which the transform moves it.
+    rows = torch.tensor(np.hstack([latents, derivatives]), device=device)
+    flow = (lambda x, t: x + t * x.roll(2, dims=1), 0.1)
+    ratio = audit_encoder(lambda x: x[:, :2], rows, transforms={"flow": flow}).equivariance_residual
     return equivariance.fitted_residual(latents, derivatives, np.nan if ratio is None else ratio)
 
 

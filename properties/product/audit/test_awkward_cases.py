@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 import worldlemma as wl
+from properties.mathematics.theorems.auditor import paper_total_correlation
 from properties.product.audit.encoders import gaussian, images, small_cnn
 from worldlemma.audit.custom import open_custom
-from worldlemma.audit.measures.encoder.dependence import paper_total_correlation
 
 X = images(16, size=8)
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from dataclasses import asdict
 
 import numpy as np
 from matplotlib.image import imsave
@@ -71,9 +72,15 @@ def document(count=12, *, name="crafter-seed0", metrics=CHANNELS, window=None, s
             "notes": [],
             "unreadable": [],
             "checkpoints": rows,
-            **calibrate_checkpoints(rows, window=window),
+            **strict_json(asdict(calibrate_checkpoints(*columns(rows), window=window))),
             "lee_picture": picture(rows[-1]["step"]),
             "findings": [finding(row["step"]) for row in rows[-2:]],
             "verdict": "One kind of fault was found: collapse.",
         }
     )
+
+
+def columns(rows):
+    steps, earned = ([row[key] for row in rows] for key in ("step", "return"))
+    measures = {key: [row.get(key) for row in rows] for key in METRICS}
+    return steps, earned, measures

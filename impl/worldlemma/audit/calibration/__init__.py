@@ -22,11 +22,12 @@ from worldlemma.audit.calibration.formulas import (
 )
 from worldlemma.audit.calibration.procedure import CalibrationError, calibrate
 from worldlemma.audit.calibration.ranks import rank_correlation
-from worldlemma.audit.calibration.results import Calibration
+from worldlemma.audit.calibration.results import Calibration, Calibrations
 
 __all__ = [
     "Calibration",
     "CalibrationError",
+    "Calibrations",
     "beta_fit",
     "beta_quantile",
     "beta_star",

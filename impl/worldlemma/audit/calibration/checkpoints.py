@@ -1,20 +1,19 @@
-"""The calibration part of audit.json, from its checkpoint rows."""
+"""Calibrating a run's checkpoints on both sets of channels."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.storage import strict_json
-from worldlemma._core.wording import LARGEST_STEP, parse_step
 from worldlemma.audit.calibration.formulas import Array
 from worldlemma.audit.calibration.procedure import CalibrationError, calibrate
 from worldlemma.audit.calibration.ranks import rank_correlation
-from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, METRICS, PRINTED_CHANNELS
+from worldlemma.audit.calibration.results import Calibrations, Correlations
+from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, PRINTED_CHANNELS
+from worldlemma.tables.cells import LARGEST_STEP, parse_step
 
 _CHANNELS = {"calibration": PRINTED_CHANNELS, "calibration_corrected": CORRECTED_CHANNELS}
 
@@ -39,47 +38,44 @@ def parse_window(text: str) -> tuple[int, int]:
 
 
 def calibrate_checkpoints(
-    checkpoints: Sequence[Mapping[str, Any]],
+    steps: ArrayLike,
+    returns: ArrayLike,
+    measures: Mapping[str, ArrayLike],
     *,
     window: tuple[int, int] | None = None,
     seed: int = 0,
-) -> dict[str, Any]:
-    """Calibrate on the printed and on the corrected channels, and correlate every metric.
+) -> Calibrations:
+    """Calibrate on the printed and on the corrected channels, and correlate every measure.
 
-    Gives strict JSON with the keys `calibration`, `calibration_corrected`, `uncalibrated` (the
-    reason for each of the two that is null) and `correlations`.
+    Each column has an entry for each checkpoint, NaN or None where there is no value.
     """
-    rows = sorted(checkpoints, key=lambda row: row["step"])
-    steps, returns = _column(rows, "step"), _column(rows, "return")
-    result: dict[str, Any] = dict.fromkeys(_CHANNELS) | {"uncalibrated": {}}
+    order = np.argsort(steps)
+    steps, returns = (np.array(column, np.float64)[order] for column in (steps, returns))
+    columns = {name: np.array(column, np.float64)[order] for name, column in measures.items()}
+    found, reasons = {}, {}
     for key, names in _CHANNELS.items():
-        channels = {name: _column(rows, name) for name in names}
+        channels = {name: columns.get(name, np.full(len(order), np.nan)) for name in names}
         try:
-            result[key] = asdict(calibrate(steps, returns, channels, window=window, seed=seed))
+            found[key] = calibrate(steps, returns, channels, window=window, seed=seed)
         except CalibrationError as error:
-            result["uncalibrated"][key] = str(error)
-    series = {name: _column(rows, name) for name in METRICS} | {"step": steps}
-    result["correlations"] = {
+            reasons[key] = str(error)
+    correlations = {
         name: _correlations(values, returns, seed, changes=name != "step")
-        for name, values in series.items()
+        for name, values in (columns | {"step": steps}).items()
         if not np.isnan(values).all()
     }
-    return dict(strict_json(result))
+    return Calibrations(**found, uncalibrated=reasons, correlations=correlations)
 
 
-def _column(rows: Sequence[Mapping[str, Any]], name: str) -> Array:
-    return np.array([row.get(name) for row in rows], dtype=np.float64)
-
-
-def _correlations(values: Array, returns: Array, seed: int, *, changes: bool) -> dict[str, Any]:
+def _correlations(values: Array, returns: Array, seed: int, *, changes: bool) -> Correlations:
     """Spearman's ρ with the return: of the levels, as printed, and of the successive changes.
 
     Any two series that drift have correlated levels. Their changes lose the shared trend.
     """
-    result = {"levels": asdict(rank_correlation(values, returns, seed=seed))}
+    result: Correlations = {"levels": rank_correlation(values, returns, seed=seed)}
     if changes:
         known = ~(np.isnan(values) | np.isnan(returns))
         with np.errstate(invalid="ignore"):  # ∞ − ∞ is a change that is not known
             differences = np.diff(values[known]), np.diff(returns[known])
-        result["changes"] = asdict(rank_correlation(*differences, seed=seed))
+        result["changes"] = rank_correlation(*differences, seed=seed)
     return result

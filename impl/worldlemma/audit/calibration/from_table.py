@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -43,7 +44,10 @@ def calibrate_table(
     documents = []
     for name, part in _runs(table).items():
         rows = _checkpoints(part, steps, found, repeats)
-        results = calibrate_checkpoints(rows, window=window, seed=seed)
+        at, earned = ([row[key] for row in rows] for key in ("step", "return"))
+        measures = {key: [row[key] for row in rows] for key in METRICS if key in found}
+        calibrated = calibrate_checkpoints(at, earned, measures, window=window, seed=seed)
+        results = strict_json(asdict(calibrated))
         if all(row["return"] is None for row in rows):
             reason = (
                 "No step has both a return and the channels. Put each return in its step's row."

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from worldlemma._core.errors import InputError
+from worldlemma._core.wording import steps_text
 from worldlemma.audit.calibration import formulas
 from worldlemma.audit.calibration.controls import leave_one_out, permutation_null, permutation_p
 from worldlemma.audit.calibration.formulas import Array, as_vector, beta_quantile, bound, coverage
@@ -29,7 +30,6 @@ from worldlemma.audit.calibration.results import (
 FEWEST_CHECKPOINTS = 3
 
 _FLAT = 1e-6  # of the returns' size: sums of float32 rewards differ by this much from round-off
-_STEPS_LISTED = 6
 
 Mask = NDArray[np.bool_]
 
@@ -67,6 +67,9 @@ class _History:
     def within(self, window: tuple[int, int] | None) -> Mask:
         first, last = window or (-math.inf, math.inf)
         return (first <= self.steps) & (self.steps <= last)
+
+    def named(self, some: Mask) -> str:
+        return steps_text(self.steps[some].tolist())
 
     def scales(self, window: Mask) -> _Scales:
         returns = self.returns[window]
@@ -217,7 +220,7 @@ def _usable(history: _History, window: tuple[int, int] | None) -> tuple[_History
     kept = np.ones(count, dtype=np.bool_)
     for name, values in [("return", history.returns), *channels.items()]:
         if (lacking := kept & np.isnan(values)).any():
-            notes.append(f"Left out for lack of {name}: {_steps_text(history.steps[lacking])}.")
+            notes.append(f"Left out for lack of {name}: {history.named(lacking)}.")
             kept &= ~lacking
     return _subset(_History(history.steps, history.returns, channels), kept), notes
 
@@ -310,12 +313,12 @@ def _scaling_notes(
         elif ends[0] == ends[1]:
             notes.append(f"{name} has no range in the window, and adds nothing to the RHS.")
         elif infinite.any():
-            where = _steps_text(history.steps[infinite])
+            where = history.named(infinite)
             notes.append(f"{name} is infinite at {where}: −∞ is scaled to 0, and ∞ to 1.")
     uncoverable = scales.window & (scales.rhs == 0) & (scales.gap > 0)
     if uncoverable.any():
         notes.append(
-            f"β* is infinite because at {_steps_text(history.steps[uncoverable])} every channel "
+            f"β* is infinite because at {history.named(uncoverable)} every channel "
             "is at or below its 5th percentile, so the RHS is 0 while the gap is not."
         )
     return notes
@@ -334,9 +337,3 @@ def _unmeasured(scales: _Scales, forward_chained: ForwardChained | None) -> dict
             f"No checkpoint has {FEWEST_CHECKPOINTS} earlier ones whose returns differ."
         )
     return reasons
-
-
-def _steps_text(steps: NDArray[np.int64]) -> str:
-    listed = ", ".join(str(step) for step in steps[:_STEPS_LISTED])
-    more = f" and {len(steps) - _STEPS_LISTED} more" if len(steps) > _STEPS_LISTED else ""
-    return f"step{'s' if len(steps) > 1 else ''} {listed}{more}"

@@ -1,8 +1,4 @@
-"""Rank correlations with moving-block bootstrap intervals (the paper's Figures 2 and 4).
-
-A resample is held as a row of weights, the number of times that it draws each checkpoint, so all
-resamples are ranked at once.
-"""
+"""Rank correlations with moving-block bootstrap intervals (the paper's Figures 2 and 4)."""
 
 from __future__ import annotations
 
@@ -10,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import stats
 
 from worldlemma._core.errors import InputError
 from worldlemma.audit.calibration.formulas import Array
@@ -20,7 +17,7 @@ RESAMPLES = 1000
 FEWEST_FOR_VALUE = 3
 FEWEST_FOR_INTERVAL = 3 * BLOCK_LENGTH
 
-_COLUMNS_AT_ONCE = 512
+Indices = NDArray[np.intp]
 
 
 def rank_correlation(
@@ -39,8 +36,6 @@ def rank_correlation(
     x, y = np.asarray(x, dtype=np.float64), np.asarray(y, dtype=np.float64)
     if x.ndim != 1 or x.shape != y.shape:
         raise InputError(f"The series must have one shape (N,), not {x.shape} and {y.shape}.")
-    if method not in _STATISTICS:
-        raise InputError(f"Unknown method {method!r}. Use spearman or kendall.")
     known = ~(np.isnan(x) | np.isnan(y))
     x_levels, y_levels = (np.unique(series[known], return_inverse=True)[1] for series in (x, y))
     count = len(x_levels)
@@ -49,58 +44,36 @@ def rank_correlation(
         return RankCorrelation(None, None, count, reason)
     if not (x_levels.any() and y_levels.any()):
         return RankCorrelation(None, None, count, "One of the two series does not vary.")
-    statistic = _STATISTICS[method]
-    value = float(statistic(x_levels, y_levels, np.ones((1, count)))[0])
+    statistic = {"spearman": _spearman, "kendall": _kendall}[method]
+    value = float(statistic(x_levels, y_levels, np.arange(count)[None])[0])
     if count < FEWEST_FOR_INTERVAL:
         reason = f"An interval needs {FEWEST_FOR_INTERVAL} pairs of values; this has {count}."
         return RankCorrelation(value, None, count, reason)
-    resampled = statistic(x_levels, y_levels, block_weights(count, np.random.default_rng(seed)))
-    low, high = np.nanpercentile(resampled, [2.5, 97.5])  # NaN where a resample is constant
+    drawn = block_resamples(count, np.random.default_rng(seed))
+    varied = np.ptp(x_levels[drawn], axis=1) * np.ptp(y_levels[drawn], axis=1) > 0
+    low, high = np.percentile(statistic(x_levels, y_levels, drawn[varied]), [2.5, 97.5])
     return RankCorrelation(value, (float(low), float(high)), count, None)
 
 
-def block_weights(count: int, generator: np.random.Generator) -> Array:
-    """(RESAMPLES, count): how often each resample, made of consecutive blocks, draws each item."""
+def block_resamples(count: int, generator: np.random.Generator) -> Indices:
+    """(RESAMPLES, count): the items that each resample draws, in consecutive blocks."""
     blocks = -(-count // BLOCK_LENGTH)
     starts = generator.integers(count - BLOCK_LENGTH + 1, size=(RESAMPLES, blocks, 1))
-    drawn = (starts + np.arange(BLOCK_LENGTH)).reshape(RESAMPLES, -1)[:, :count]
-    return _totals(drawn, np.ones(drawn.shape), count)
+    return (starts + np.arange(BLOCK_LENGTH)).reshape(RESAMPLES, -1)[:, :count]
 
 
-def _totals(bins: NDArray[np.intp], weights: Array, size: int) -> Array:
-    """(R, size): each row's weights, summed by bin."""
-    rows = len(weights)
-    flat = (bins + size * np.arange(rows)[:, None]).ravel()
-    totals = np.bincount(flat, weights.ravel(), rows * size)
-    return np.asarray(totals, dtype=np.float64).reshape(rows, size)
+def _spearman(x: Indices, y: Indices, drawn: Indices) -> Array:
+    ranks = (stats.rankdata(series[drawn], axis=1) for series in (x, y))
+    return np.asarray(stats.pearsonr(*ranks, axis=1).statistic)
 
 
-def _spearman(x: NDArray[np.intp], y: NDArray[np.intp], weights: Array) -> Array:
-    def centred_ranks(levels: NDArray[np.intp]) -> Array:
-        tied = _totals(levels, weights, len(levels))
-        ranks: Array = tied.cumsum(axis=1) - tied / 2 - len(levels) / 2
-        return ranks[:, levels]
+def _kendall(x: Indices, y: Indices, drawn: Indices) -> Array:
+    """τ-b of every resample at once. SciPy takes them in turn, 200 times slower on a short run."""
+    weights = np.zeros(drawn.shape, np.float32)  # exact for whole numbers of this size
+    np.add.at(weights, (np.arange(len(drawn))[:, None], drawn), 1)
 
-    a, b = centred_ranks(x), centred_ranks(y)
-    return _cosine(*((weights * product).sum(axis=1) for product in (a * b, a * a, b * b)))
+    def agreement(a: Indices, b: Indices) -> Array:
+        first, second = (np.sign(np.subtract.outer(c, c, dtype=np.float32)) for c in (a, b))
+        return np.asarray((weights @ (first * second) * weights).sum(axis=1, dtype=np.float64))
 
-
-def _kendall(x: NDArray[np.intp], y: NDArray[np.intp], weights: Array) -> Array:
-    def untied_pairs(levels: NDArray[np.intp]) -> Array:
-        tied = _totals(levels, weights, len(levels))
-        return np.asarray(len(levels) ** 2 - (tied**2).sum(axis=1))
-
-    agreement = np.zeros(len(weights))
-    for start in range(0, len(x), _COLUMNS_AT_ONCE):
-        part = slice(start, start + _COLUMNS_AT_ONCE)
-        signs = np.sign(x[:, None] - x[part]) * np.sign(y[:, None] - y[part])
-        agreement += (weights @ signs.astype(np.float64) * weights[:, part]).sum(axis=1)
-    return _cosine(agreement, untied_pairs(x), untied_pairs(y))
-
-
-def _cosine(product: Array, first_square: Array, second_square: Array) -> Array:
-    with np.errstate(invalid="ignore"):
-        return np.clip(product / np.sqrt(first_square * second_square), -1.0, 1.0)
-
-
-_STATISTICS = {"spearman": _spearman, "kendall": _kendall}
+    return np.asarray(agreement(x, y) / np.sqrt(agreement(x, x) * agreement(y, y)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -154,3 +155,18 @@ class Calibration:
     notes: list[str]
     unmeasured: dict[str, str]
     """For each field that is None, the reason."""
+
+
+Correlations = dict[Literal["levels", "changes"], RankCorrelation]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibrations:
+    """A run's bound on the printed and on the corrected channels, and what tracks its return."""
+
+    calibration: Calibration | None = None
+    calibration_corrected: Calibration | None = None
+    uncalibrated: dict[str, str]
+    """For each of the two that is None, the reason."""
+    correlations: dict[str, Correlations]
+    """Of each measure with the return, and of the step."""

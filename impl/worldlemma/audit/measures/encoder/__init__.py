@@ -68,7 +68,7 @@ def measure_encoder(
     ordering, probing, starting, sketching, rolling = np.random.default_rng(seed).spawn(5)
     order = torch.from_numpy(ordering.permutation(len(inputs)))
 
-    scatter = Scatter(encoder.latents)
+    scatter = Scatter(encoder.latents.cpu().numpy())
     progress("dependence", 0, 1)
     figures = measure_occupancy(scatter, sketching) | measure_dependence(scatter, rolling)
     del scatter  # the largest thing in memory

@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.linalg import svdvals
 from scipy.special import digamma
 
-from worldlemma._core.errors import InputError
 from worldlemma.audit.measures import estimate
 from worldlemma.audit.measures.encoder.scatter import Factor, Scatter
 from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured, unmeasured
@@ -22,50 +20,11 @@ _SCORE_UNITS = 128
 _CONSTANT = "No unit varies over the inputs."
 
 
-def paper_total_correlation(latents: ArrayLike, *, ridge: float = RIDGE) -> float:
-    """TC as printed: Σ_j log Var(Z_j) − log det(Cov(Z) + εI), for latents (B, D).
-
-    It lacks the Gaussian formula's ½, changes with the latent's units, is −∞ if one unit is
-    constant, and mostly measures ε when B < D.
-    """
-    return _printed(Scatter(latents), ridge).value
-
-
-def gaussian_total_correlation(latents: ArrayLike, *, shrinkage: float = 0.0) -> float:
-    """Total correlation of a Gaussian fitted to latents (B, D), in nats.
-
-        TC = −½ log det((1 − shrinkage) R + shrinkage I)
-
-    R is the correlation matrix of the units that vary, so rescaling a unit changes nothing.
-    Only linear dependence is seen. Without shrinkage, a singular R gives ∞.
-
-    Example:
-        Correlation ½ gives −½ log ¾:
-
-        >>> round(gaussian_total_correlation([[1, 1], [0, -1], [-1, 0]]), 4)
-        0.1438
-    """
-    if not 0 <= shrinkage < 1:
-        raise InputError(f"shrinkage is {shrinkage}. It must lie in [0, 1).")
-    return _gaussian(Scatter(latents), shrinkage)
-
-
-def debiased_total_correlation(latents: ArrayLike) -> float | None:
-    """The Gaussian TC less `null_bias`: unbiased for independent Gaussian rows.
-
-    None unless distinct rows outnumber the units that vary.
-    """
-    result = _debiased(Scatter(latents))
-    return result.value if isinstance(result, Estimate) else None
-
-
 def null_bias(samples: int, units: int) -> float:
     """The mean Gaussian TC of B samples of d < B independent units.
 
     (d ψ((B − 1)/2) − Σ_{j=1..d} ψ((B − j)/2)) / 2
     """
-    if samples <= units:
-        raise InputError(f"The bias needs more samples than units; got {samples} and {units}.")
     terms = digamma((samples - 1) / 2) - digamma((samples - np.arange(1, units + 1)) / 2)
     return float(terms.sum() / 2)
 
@@ -73,13 +32,18 @@ def null_bias(samples: int, units: int) -> float:
 def measure_dependence(scatter: Scatter, rng: np.random.Generator) -> Figures:
     """The printed TC, the debiased TC, and the dependence score with its null."""
     return {
-        "tc": _printed(scatter, RIDGE),
-        "tc_debiased": _debiased(scatter),
+        "tc": printed_tc(scatter),
+        "tc_debiased": debiased_tc(scatter),
         **_score(scatter, rng),
     }
 
 
-def _printed(scatter: Scatter, ridge: float) -> Estimate:
+def printed_tc(scatter: Scatter, ridge: float = RIDGE) -> Estimate:
+    """TC as printed: Σ_j log Var(Z_j) − log det(Cov(Z) + εI), with the ridge ε.
+
+    It lacks the Gaussian formula's ½, changes with the latent's units, is −∞ if one unit is
+    constant, and mostly measures ε when B < D.
+    """
     if scatter.units < scatter.width:
         return Estimate(-math.inf)
     # The variances cancel: what is left is −log det(R + diag(ε / Var)).
@@ -95,14 +59,22 @@ def _printed(scatter: Scatter, ridge: float) -> Estimate:
     return Estimate(float(np.log(scatter.variances / ridge).sum() - log_det))
 
 
-def _gaussian(scatter: Scatter, shrinkage: float) -> float:
+def gaussian_tc(scatter: Scatter, shrinkage: float) -> float:
+    """Total correlation of a Gaussian fitted to the latents, in nats.
+
+        TC = −½ log det((1 − shrinkage) R + shrinkage I)
+
+    R is the correlation matrix of the units that vary, so rescaling a unit changes nothing.
+    Only linear dependence is seen. Without shrinkage, a singular R gives ∞.
+    """
     factor = scatter.factor(np.full(scatter.units, shrinkage / (1 - shrinkage)))
     if factor is None:
         return math.inf
     return -float(factor.log_det + scatter.units * math.log1p(-shrinkage)) / 2
 
 
-def _debiased(scatter: Scatter) -> Estimate | Unmeasured:
+def debiased_tc(scatter: Scatter) -> Estimate | Unmeasured:
+    """The Gaussian TC less `null_bias`: unbiased for independent Gaussian rows."""
     if scatter.units == 0:
         return Unmeasured(_CONSTANT)
     if scatter.distinct_rows <= scatter.units:
@@ -151,7 +123,7 @@ def _score(scatter: Scatter, rng: np.random.Generator) -> Figures:
         series = scatter.latents.take(units, axis=1).T.copy()
         rolled = np.array([np.roll(unit, rng.integers(len(unit))) for unit in series])
         observed, null = (
-            _gaussian(Scatter(z.T[rows]), SHRINKAGE) / len(units) for z in (series, rolled)
+            gaussian_tc(Scatter(z.T[rows]), SHRINKAGE) / len(units) for z in (series, rolled)
         )
         scores.append(observed - null)
         nulls.append(null)

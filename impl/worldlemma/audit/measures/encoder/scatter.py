@@ -11,10 +11,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.linalg import blas, lapack, solve_triangular
-
-from worldlemma._core.errors import InputError
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -36,15 +34,8 @@ class Scatter:
         variances: (d,) with ddof=1.
     """
 
-    def __init__(self, latents: ArrayLike) -> None:
-        tensor: Any = latents
-        z = np.asarray(tensor.detach().cpu() if hasattr(latents, "detach") else latents)
-        if z.ndim != 2 or len(z) < 2 or z.shape[1] == 0 or z.dtype.kind not in "fiub":
-            raise InputError(f"Latents are {z.dtype} {z.shape}. Give numbers (B, D) with B ≥ 2.")
-        lowest, highest = z.min(0), z.max(0)
-        if not (np.isfinite(lowest).all() and np.isfinite(highest).all()):
-            raise InputError("The latents hold NaN or infinity. Remove those rows.")
-        varies = lowest < highest
+    def __init__(self, z: NDArray[Any]) -> None:
+        varies = z.min(0) < z.max(0)
         self.latents = z if varies.all() else z[:, varies]
         self.width = z.shape[1]
         self.samples, self.units = self.latents.shape

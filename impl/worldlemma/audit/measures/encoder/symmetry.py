@@ -5,12 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
-from worldlemma._core.errors import InputError
 from worldlemma.audit.measures import estimate
 from worldlemma.audit.measures.encoder.checked import CheckedEncoder
 from worldlemma.audit.measures.encoder.transforms import IMAGE_TRANSFORMS, Transform, within
@@ -28,52 +25,6 @@ _GROUPS = {
     "lee_scale": ("scale",),
 }
 _CORRECTED = ("equivariance_residual", "equivariance_speed", "aliasing")
-
-
-def gronwall_bound(rate: float, length: float, residual: float) -> float:
-    """How far equivariance can drift along a path: residual · (exp(rate · length) − 1) / rate.
-
-    This is Lemma A.4. It needs the largest residual along the path; the paper's mean will not
-    do. `rate` is the latent field's Lipschitz constant or, sharper, its `log_norm`.
-    """
-    growth = rate * length
-    return residual * length * (float(np.expm1(growth)) / growth if growth else 1.0)
-
-
-def log_norm(generator: ArrayLike) -> float:
-    """The fastest that the flow of z ↦ Az separates points: the top eigenvalue of (A + Aᵀ)/2."""
-    a = np.asarray(generator, dtype=np.float64)
-    return float(np.linalg.eigvalsh((a + a.T) / 2)[-1])
-
-
-def fitted_generator_residual(
-    latents: Tensor | ArrayLike, derivatives: Tensor | ArrayLike
-) -> tuple[float | None, float]:
-    """How far the latent's motion is from any affine action, on held-out rows.
-
-    Definition 2.3 compares the derivative ż along a symmetry with a latent action; the paper's
-    estimator leaves the action out, and so measures invariance. Here ż ≈ Az + b is fitted.
-
-    Args:
-        latents: z, of shape (B, D).
-        derivatives: ż, of the same shape.
-
-    Returns:
-        RMS ‖ż − Az − b‖ over RMS ‖ż‖, and that denominator. The ratio is 0 for an equivariant
-        encoder and about 1 for noise. It is None for an invariant encoder, where it is 0/0.
-    """
-    z, dz = (
-        x.detach().double() if isinstance(x, Tensor) else torch.tensor(np.array(x, np.float64))
-        for x in (latents, derivatives)
-    )
-    if z.ndim != 2 or z.shape != dz.shape or len(z) < _FEWEST_TO_FIT:
-        raise InputError(
-            f"Got latents {tuple(z.shape)} and derivatives {tuple(dz.shape)}. "
-            f"Both must be (B, D) with B ≥ {_FEWEST_TO_FIT}."
-        )
-    (missed,) = _held_out_errors(z, [dz])
-    speed = float(dz.square().sum(1).mean().sqrt())
-    return (float(missed.mean().sqrt()) / speed if speed > 0 else None), speed
 
 
 def measure_symmetry(
