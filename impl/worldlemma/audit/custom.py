@@ -8,12 +8,12 @@ import runpy
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from worldlemma._core.errors import InputError
+from worldlemma._core.wording import parse_number
 from worldlemma.audit.cache import file_digest
 from worldlemma.protocols import Checkpoint, Run
 
@@ -60,8 +60,7 @@ def _step(name: str) -> int:
     """The step in a name such as model_50k or epoch=3-step=500-v1; 0 if there is none."""
     lower = name.lower()
     numbers = re.findall(rf"steps?[-_= ]?({_NUMBER})", lower) or re.findall(_NUMBER, lower)
-    text = numbers[-1] if numbers else "0"
-    return int(Decimal(text.replace(",", "").replace("k", "e3").replace("m", "e6")))
+    return int(parse_number(numbers[-1].replace(",", "")) or 0) if numbers else 0
 
 
 def _may_hold_weights(file: Path) -> bool:

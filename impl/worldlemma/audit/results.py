@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from worldlemma._core.storage import strict_json
+from worldlemma.audit.calibration import Calibrations
 from worldlemma.audit.findings.rule import Finding
 from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.audit.measures.estimate import Estimate, Unmeasured, as_columns
@@ -70,7 +72,7 @@ class Audit:
     verdict: str
     findings: Sequence[Finding]
     checkpoints: Sequence[CheckpointResult]
-    calibrations: Mapping[str, Any]
+    calibrations: Calibrations
     notes: Sequence[str]
     unreadable: Sequence[tuple[str, str]]
     """The checkpoints that were left out: each path, with the reason."""
@@ -88,7 +90,7 @@ class Audit:
             "verdict": self.verdict,
             "findings": [asdict(finding) for finding in self.findings],
             "checkpoints": [checkpoint.to_json() for checkpoint in self.checkpoints],
-            **self.calibrations,
+            **strict_json(asdict(self.calibrations)),
             **exhibits,
             "notes": list(dict.fromkeys(self.notes)),
             "provenance": dict(self.provenance),

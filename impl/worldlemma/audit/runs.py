@@ -19,6 +19,7 @@ from worldlemma.audit.calibration import calibrate_checkpoints
 from worldlemma.audit.experience import choose_frames, frame_files, world_region
 from worldlemma.audit.findings import diagnose, verdict
 from worldlemma.audit.findings.rule import Snapshot
+from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.audit.measures.encoder import ProtocolName
 from worldlemma.audit.measures.examination import Latent, Method
 from worldlemma.audit.measuring import Conditions, measure_checkpoints
@@ -138,13 +139,16 @@ def _audit(
     results = [CheckpointResult(m, *return_near(m.step, returns, reach)) for m in measured]
     snapshots = [Snapshot.of(m.step, m.readings) for m in measured]
     findings = diagnose(snapshots, nulls=options.latent == "embedding")
-    rows = [result.to_json() for result in results]
+    columns = {name: [result.column(name) for result in results] for name in METRICS}
+    earned = [result.column("return") for result in results]
     return Audit(
         name=name,
         verdict=verdict(snapshots, findings),
         findings=findings,
         checkpoints=results,
-        calibrations=calibrate_checkpoints(rows, window=options.window, seed=options.seed),
+        calibrations=calibrate_checkpoints(
+            steps, earned, columns, window=options.window, seed=options.seed
+        ),
         notes=[
             *run.notes,
             *(note for m in measured for note in m.readings.notes),

@@ -121,7 +121,10 @@ def test_bad_input_gets_one_message_and_no_files(calibrate, text, options, words
 
 def test_torch_is_never_imported(tmp_path):
     (tmp_path / "table.csv").write_text(text_of(ROWS[:3]))
-    code = "import sys; sys.modules['torch'] = None; from worldlemma.cli import main; main()"
+    code = (
+        "import sys; from worldlemma.cli import main\ntry: main()\n"
+        "finally: assert 'torch' not in sys.modules"
+    )
     arguments = ["calibrate", "table.csv", "--out", "out"]
     subprocess.run([sys.executable, "-c", code, *arguments], cwd=tmp_path, check=True)
     assert (tmp_path / "out" / "report.html").exists()

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from worldlemma._core.errors import InputError
+from worldlemma._core.wording import LARGEST_STEP, parse_step
 from worldlemma.audit.calibration.formulas import Array
 from worldlemma.audit.calibration.procedure import CalibrationError, calibrate
 from worldlemma.audit.calibration.ranks import rank_correlation
 from worldlemma.audit.calibration.results import Calibrations, Correlations
 from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, PRINTED_CHANNELS
-from worldlemma.tables.cells import LARGEST_STEP, parse_step
 
 _CHANNELS = {"calibration": PRINTED_CHANNELS, "calibration_corrected": CORRECTED_CHANNELS}
 
