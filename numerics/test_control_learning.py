@@ -7,9 +7,9 @@ import torch
 from properties.product.agents.toy_tasks import STEPS, task_id
 from worldlemma import agents, envs
 from worldlemma.agents.baselines.dmbp import DMBP
-from worldlemma.agents.experience import Trajectory
 from worldlemma.agents.interaction import Interaction
 from worldlemma.agents.online import OnlineLearning
+from worldlemma.csr import Episode
 
 BLIND = -STEPS / 3
 """The best return on the toy tasks without looking. The best with is 0."""
@@ -48,8 +48,9 @@ def test_values_stop_at_termination_and_not_at_a_time_limit(task, value, device)
 
 def test_dmbp_denoises_better_than_shrinking_each_channel(device):
     rollouts = envs.random_rollouts("LinearGaussian", episodes=50, noise=0.5)
-    episodes = [Trajectory(r.observations, r.actions[:-1], r.rewards[:-1], False) for r in rollouts]
-    dmbp = DMBP(2, 2, 0.5, agents.DMBPSettings(first_updates=300), 0, torch.device(device))
+    episodes = [Episode(r.observations, r.actions[:-1], r.rewards[:-1], False) for r in rollouts]
+    config = agents.configure("LinearGaussian", noise=0.5, overrides=["dmbp.first_updates=300"])
+    dmbp = DMBP(2, 2, config, torch.device(device))
     dmbp.learn(episodes[:30], None)
     clean = np.array([rollout.clean_observations for rollout in rollouts[30:]])
     denoised = np.array([encoded.features for encoded in dmbp.encode(episodes[30:])])

@@ -5,7 +5,7 @@ import torch
 from torch.distributions import Normal, TanhTransform
 
 from worldlemma.agents.sac import SAC, Batch
-from worldlemma.agents.settings import SACSettings
+from worldlemma.agents.settings import SACSettings, TrainConfig
 
 SIZE, FEATURES, ACTIONS = 32, 5, 3
 
@@ -13,7 +13,9 @@ SIZE, FEATURES, ACTIONS = 32, 5, 3
 def make(device, hidden=(16, 12)):
     generator = torch.Generator().manual_seed(0)
     settings = SACSettings(hidden=hidden, discount=0.9, target_rate=0.005, initial_temperature=0.7)
-    sac = SAC(FEATURES, ACTIONS, settings, generator, torch.device(device))
+    sac = SAC(
+        FEATURES, ACTIONS, TrainConfig(task="", sac=settings), generator, torch.device(device)
+    )
     shapes = [(SIZE, FEATURES), (SIZE, ACTIONS), (SIZE,), (SIZE, FEATURES), (SIZE,)]
     batch = Batch(*(torch.randn(shape, generator=generator).to(device) for shape in shapes))
     batch = batch._replace(actions=batch.actions.tanh(), continues=(batch.continues > 0).float())

@@ -10,7 +10,7 @@ from experiments.publishing import DOCS, filled
 from worldlemma._core.storage import read_json
 from worldlemma._core.wording import markdown_table
 
-PAGE = DOCS / "guide/training.md"
+PAGE = DOCS / "studies/control-study.md"
 COMMITTED = Path(__file__).with_name("result.json")
 
 

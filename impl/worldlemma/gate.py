@@ -20,6 +20,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from filelock import FileLock
+
 from worldlemma._core.errors import InputError, import_extra
 from worldlemma._core.storage import explain_write_errors, read_json, write_file, write_json
 
@@ -167,10 +169,13 @@ def describe_device(device: str | torch.device | None) -> tuple[str, int | None]
     return f"cuda: {torch.cuda.get_device_name(resolved)}", resolved.index or 0
 
 
+def usable_cores() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def _earn_pass(ledger: Ledger, device: str, gpu: int | None) -> dict[str, Any]:
     """Run the suite. Jobs that start together take turns, and share the first one's result."""
-    from filelock import FileLock
-
     import_extra("pytest", extra="test")
     ledger.create_folder()
     failure_log = ledger.path(device, ".log")
@@ -195,8 +200,7 @@ def _earn_pass(ledger: Ledger, device: str, gpu: int | None) -> dict[str, Any]:
 def _run_suite(checkout: Path, gpu: int | None) -> tuple[int, str]:
     """Run pytest, echoing it to stderr. Returns its exit status and output."""
     command = [sys.executable, "-m", "pytest", SUITE, "-q", "-x", "-p", "no:cacheprovider"]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if find_spec("xdist") and cores and cores > 1:
+    if find_spec("xdist") and (cores := usable_cores()) > 1:
         command += ["-n", str(min(cores, _MOST_WORKERS)), "--dist", "worksteal"]
     environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
     environment[INSIDE_SUITE] = "1"

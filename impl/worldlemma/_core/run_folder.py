@@ -1,13 +1,4 @@
-"""The folder that worldlemma's trainers write.
-
-run.json                          format, trainer, task and configuration
-checkpoints/step_N.safetensors    every checkpoint
-metrics.jsonl                     rows of {"step": N, name: value}
-events.out.tfevents.worldlemma    the same rows, for TensorBoard
-replay/chunk_N.npz                the experience, in order
-resume.safetensors                all that is needed to continue
-learning_curve.png
-"""
+"""The folder that worldlemma's trainers write. docs/reference/formats.md describes it."""
 
 from __future__ import annotations
 
@@ -18,12 +9,12 @@ import re
 import time
 import zlib
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 from zipfile import BadZipFile
 
 import numpy as np
-from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -34,6 +25,7 @@ from worldlemma._core.settings import config_from_json, flatten_config
 from worldlemma._core.storage import (
     atomic_path,
     explain_write_errors,
+    holding,
     read_json,
     strict_json,
     write_json,
@@ -123,7 +115,6 @@ class RunFolder:
         self.state: Any = None
         self._chunks = 0
         self._kind, self._may_change = type(config), may_change
-        self._lock = FileLock(self.path / ".lock", timeout=0)
         self._description = {
             "format": FORMAT,
             "version": __version__,
@@ -135,25 +126,18 @@ class RunFolder:
 
     def __enter__(self) -> Self:
         self._refuse_other_contents()
-        with explain_write_errors(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                self._lock.acquire()
-            except Timeout:
-                message = f"Another process is training in {self.path}. Wait for it, or stop it."
-                raise InputError(message) from None
-        try:
+        with ExitStack() as stack:
+            busy = f"Another process is training in {self.path}."
+            stack.enter_context(holding(self.path / ".lock", busy))
             if not (self.path / DESCRIPTION).exists():
                 self.save_state(0, None)
             self._return_to_saved_state()
             write_json(self.path / DESCRIPTION, self._description)
-        except BaseException:
-            self._lock.release()
-            raise
+            self._lock = stack.pop_all()
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._lock.release()
+        self._lock.close()
 
     def log(self, step: int, values: Mapping[str, float]) -> None:
         """Append one row to both logs. Log each episode's return under `RETURN_KEY`."""

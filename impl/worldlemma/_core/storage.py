@@ -8,9 +8,11 @@ import math
 import os
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from worldlemma._core.errors import InputError
 
@@ -43,6 +45,19 @@ def atomic_path(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def holding(lock: Path, busy: str) -> Iterator[None]:
+    """Hold the file `lock`, making its folder. If another process has it, say `busy`."""
+    with ExitStack() as stack:
+        with explain_write_errors(lock.parent):
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(FileLock(lock, timeout=0))
+            except Timeout:
+                raise InputError(f"{busy} Wait for it, or stop it.") from None
+        yield
 
 
 def write_file(path: Path, content: str | bytes) -> None:

@@ -13,6 +13,7 @@ LARGEST_STEP = 2**53
 SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 
 _NUMBER = re.compile(r"([+-]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,2})?) ?([kmbg]?)")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+[kK]?")
 _STEPS_LISTED = 5
 
 
@@ -27,10 +28,10 @@ def parse_number(text: str) -> int | float | None:
 def parse_step(text: str) -> int:
     """A step as typed: a whole number from zero up.
 
-    >>> parse_step("3.5M")
-    3500000
+    >>> parse_step("3.5M"), parse_step("51,234")
+    (3500000, 51234)
     """
-    step = parse_number(text)
+    step = parse_number(text.replace(",", "") if _THOUSANDS.fullmatch(text.strip()) else text)
     if not (isinstance(step, int) and 0 <= step <= LARGEST_STEP):
         raise InputError(f"{text!r} is not a step. Write a whole number, such as 50000 or 50k.")
     return step

@@ -1,9 +1,9 @@
 """SAC behind CSR-ADM, its ablations and its baselines, on noisy control tasks."""
 
 from worldlemma.agents.checkpoints import load_policy
+from worldlemma.agents.methods import METHODS
 from worldlemma.agents.results import Evaluation, TrainResult, read_result
 from worldlemma.agents.settings import (
-    METHODS,
     PRESETS,
     DBCSettings,
     DMBPSettings,

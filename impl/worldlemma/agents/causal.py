@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from worldlemma.agents.experience import Array, Encoded, Trajectory
+from worldlemma.agents.experience import Array, Encoded
 from worldlemma.agents.front_end import FrontEnd
-from worldlemma.agents.settings import TrainConfig
 from worldlemma.csr import CausalStateFilter, Episode
 from worldlemma.csr.diffusion.asynchronous import PAPER_DELTA
+from worldlemma.csr.episodes import parts
+from worldlemma.csr.filter.health import Health
 from worldlemma.csr.filter.online import lesson
+
+if TYPE_CHECKING:
+    from worldlemma.agents.settings import TrainConfig
 
 # The filter's options that each ablation changes. "memory" still trains the observation denoiser,
 # whose loss is what teaches the memory, but the policy is not shown its output.
@@ -77,14 +81,20 @@ class CausalFrontEnd(FrontEnd):
         features, _, state = self.filter.step(state, observations, actions)
         return features, state.cpu().numpy()
 
-    def first_features(self, observations: Tensor) -> Tensor:
-        state = self.filter.initial_state(len(observations)).to(observations.device)
-        no_action = observations.new_zeros(len(observations), self.filter.action_dim)
-        return self.filter.advance(state, observations, no_action)[0]
+    def advance(
+        self, memory: Tensor | None, observations: Tensor, actions: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if memory is None:
+            memory = self.filter.initial_state(len(observations)).to(observations)
+        features, _, state = self.filter.advance(memory, observations, actions)
+        return features, state
 
-    def encode(self, episodes: Sequence[Trajectory]) -> list[Encoded]:
+    def health(self, episodes: Sequence[Episode]) -> Health:
+        return self.filter.health(*parts(episodes)[:2])
+
+    def encode(self, episodes: Sequence[Episode]) -> list[Encoded]:
         keeps_rewards = self.filter.settings.reward_noise_std is None
-        replayed = self.filter.replay([Episode(*episode[:3]) for episode in episodes])
+        replayed = self.filter.replay(episodes)
         return [
             Encoded(
                 each.features,
@@ -94,10 +104,10 @@ class CausalFrontEnd(FrontEnd):
             for episode, each in zip(episodes, replayed, strict=True)
         ]
 
-    def learn(self, episodes: Sequence[Trajectory], new_steps: int | None) -> dict[str, float]:
+    def learn(self, episodes: Sequence[Episode], new_steps: int | None) -> dict[str, float]:
         losses = lesson(
             self.filter,
-            [Episode(*episode[:4]) for episode in episodes],
+            episodes,
             new_steps or 0,
             first_updates=self._settings.first_updates,
             updates_per_step=self._settings.updates_per_step,

@@ -69,7 +69,8 @@ class _LearnerEncoder:
 
     def encode(self, inputs: Tensor) -> Tensor:
         """The representation of observations (B, D), each taken as an episode's first."""
-        return self._agent.represent(self._agent.front_end.first_features(inputs))
+        no_action = inputs.new_zeros(len(inputs), self._agent.spaces.action_dim)
+        return self._agent.represent(self._agent.front_end.advance(None, inputs, no_action)[0])
 
 
 class _FilterModel(nn.Module):
@@ -82,7 +83,8 @@ class _FilterModel(nn.Module):
 
     def encode(self, inputs: Tensor) -> Tensor:
         """The features of observations (B, D), each taken as an episode's first."""
-        return self._front_end.first_features(inputs)
+        no_action = inputs.new_zeros(len(inputs), self._filter.action_dim)
+        return self._front_end.advance(None, inputs, no_action)[0]
 
     def posterior(self, inputs: Tensor, context: Tensor) -> Tensor:
         state, actions = context.split([self._filter.state_dim, self._filter.action_dim], dim=1)

@@ -1,5 +1,6 @@
 """Raw episodes, which are kept for good, and the transitions computed from them.
 
+An episode has one more observation than it has actions, which are scaled to [-1, 1].
 Shape letters: T steps, D observed channels, A actions, F features.
 """
 
@@ -13,36 +14,12 @@ import torch
 from numpy.typing import NDArray
 
 from worldlemma.agents.sac import Batch
+from worldlemma.csr import Episode
 
 Array = NDArray[np.float32]
 
 
-class Trajectory(NamedTuple):
-    """An episode, or its beginning, as the agent saw it."""
-
-    observations: Array
-    """(T + 1, D)."""
-    actions: Array
-    """(T, A), scaled to [-1, 1]. Action t follows observation t."""
-    rewards: Array
-    """(T,)."""
-    terminated: bool
-    """Whether the last observation is terminal. False after a time limit."""
-
-    @property
-    def steps(self) -> int:
-        return len(self.rewards)
-
-    def beginning(self, steps: int) -> Trajectory:
-        """The first `steps` steps."""
-        if steps >= self.steps:
-            return self
-        return Trajectory(
-            self.observations[: steps + 1], self.actions[:steps], self.rewards[:steps], False
-        )
-
-
-def overlapping(history: Sequence[Trajectory], first: int, last: int) -> list[Trajectory]:
+def overlapping(history: Sequence[Episode], first: int, last: int) -> list[Episode]:
     """The episodes with a step in (first, last], as they stood after step `last` of the run."""
     chosen, start = [], 0
     for episode in history:
@@ -52,7 +29,7 @@ def overlapping(history: Sequence[Trajectory], first: int, last: int) -> list[Tr
     return chosen
 
 
-def to_rows(episodes: Sequence[Trajectory]) -> dict[str, NDArray[Any]]:
+def to_rows(episodes: Sequence[Episode]) -> dict[str, NDArray[Any]]:
     """The run folder's layout: each observation with the action and reward that led to it."""
     is_first = np.concatenate([np.arange(episode.steps + 1) == 0 for episode in episodes])
     is_terminal = np.zeros_like(is_first)
@@ -66,13 +43,13 @@ def to_rows(episodes: Sequence[Trajectory]) -> dict[str, NDArray[Any]]:
     }
 
 
-def from_rows(rows: Mapping[str, NDArray[Any]]) -> Iterator[Trajectory]:
+def from_rows(rows: Mapping[str, NDArray[Any]]) -> Iterator[Episode]:
     """The inverse of `to_rows`."""
     starts = np.flatnonzero(rows["is_first"])[1:]
     keys = ("observation", "action", "reward", "is_terminal")
     pieces = zip(*(np.split(rows[key], starts) for key in keys), strict=True)
     for observations, actions, rewards, is_terminal in pieces:
-        yield Trajectory(observations, actions[1:], rewards[1:], bool(is_terminal[-1]))
+        yield Episode(observations, actions[1:], rewards[1:], bool(is_terminal[-1]))
 
 
 class Encoded(NamedTuple):
@@ -91,7 +68,7 @@ class Transitions:
 
     def __init__(
         self,
-        episodes: Sequence[Trajectory],
+        episodes: Sequence[Episode],
         encoded: Sequence[Encoded],
         limit: int,
         device: torch.device,

@@ -1,4 +1,4 @@
-"""What stands between the observations and SAC, and the one that only stacks frames.
+"""What stands between the observations and SAC.
 
 Shape letters: B episodes side by side, T steps, D observed channels, A actions, F features.
 """
@@ -11,28 +11,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from worldlemma.agents.experience import Array, Encoded, Trajectory
+from worldlemma.agents.experience import Array, Encoded
+from worldlemma.csr import Episode
+from worldlemma.csr.filter.health import Health
 
 
 class FrontEnd:
     """A causal map from an episode so far to features. By default it has nothing to learn."""
 
     feature_dim: int
+    device = torch.device("cpu")
 
-    def step(
-        self, memory: Array | None, observations: Array, actions: Array
-    ) -> tuple[Array, Array]:
+    def advance(
+        self, memory: Tensor | None, observations: Tensor, actions: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Features (B, F) and the new memory, given observations and the actions that led to them.
 
-        `memory` is None at the first step, where `actions` is zero.
+        `memory` is None at the first step, where `actions` is zero. Differentiable.
         """
         raise NotImplementedError
 
-    def first_features(self, observations: Tensor) -> Tensor:
-        """The features of episodes' first observations, differentiably."""
-        raise NotImplementedError
+    @torch.inference_mode()
+    def step(
+        self, memory: Array | None, observations: Array, actions: Array
+    ) -> tuple[Array, Array]:
+        """`advance`, on arrays."""
+        before = None if memory is None else torch.tensor(memory, device=self.device)
+        inputs = (torch.tensor(x, device=self.device) for x in (observations, actions))
+        features, after = self.advance(before, *inputs)
+        return features.cpu().numpy(), after.cpu().numpy()
 
-    def encode(self, episodes: Sequence[Trajectory]) -> list[Encoded]:
+    def encode(self, episodes: Sequence[Episode]) -> list[Encoded]:
         """The features that `step` would give, and the rewards to learn from, in one pass."""
         encoded: dict[int, Encoded] = {}
         for group in _similar_lengths(episodes):
@@ -40,7 +49,7 @@ class FrontEnd:
             encoded.update(zip(group, self._encode_together(members), strict=True))
         return [encoded[index] for index in range(len(episodes))]
 
-    def _encode_together(self, episodes: Sequence[Trajectory]) -> Iterator[Encoded]:
+    def _encode_together(self, episodes: Sequence[Episode]) -> Iterator[Encoded]:
         """Step through episodes, longest first, dropping each from the batch when it ends."""
         lengths = np.array([episode.steps + 1 for episode in episodes])
         observations, actions = (
@@ -59,12 +68,16 @@ class FrontEnd:
         for index, episode in enumerate(episodes):
             yield Encoded(features[: lengths[index], index], episode.rewards, memory[[index]])
 
-    def learn(self, episodes: Sequence[Trajectory], new_steps: int | None) -> dict[str, float]:
-        """Train on `episodes`, and give figures to log. Earlier features are void afterwards.
+    def learn(self, episodes: Sequence[Episode], new_steps: int | None) -> dict[str, float]:
+        """Train on `episodes`, and give values to log. Earlier features are void afterwards.
 
         `new_steps` have been taken since the last call; None marks the first.
         """
         return {}
+
+    def health(self, episodes: Sequence[Episode]) -> Health | None:
+        """The spread and rank of the state that it learns, if it learns one."""
+        return None
 
     def tensors(self) -> dict[str, Tensor]:
         """All that has been learned, with what learning needs to continue."""
@@ -74,34 +87,10 @@ class FrontEnd:
         """Continue from `tensors`."""
 
 
-def _similar_lengths(episodes: Sequence[Trajectory], rows: int = 2**17) -> Iterator[list[int]]:
+def _similar_lengths(episodes: Sequence[Episode], rows: int = 2**17) -> Iterator[list[int]]:
     """Groups of indices, longest episodes first, each of about `rows` steps once padded."""
     order = sorted(range(len(episodes)), key=lambda index: -episodes[index].steps)
     while order:
         count = max(1, rows // (episodes[order[0]].steps + 1))
         yield order[:count]
         order = order[count:]
-
-
-class FrameStack(FrontEnd):
-    """The last `frames` observations, newest first, with the actions between them.
-
-    Before an episode's start, its first observation repeats and the actions are zero. One frame
-    is the raw observation.
-    """
-
-    def __init__(self, observation_dim: int, action_dim: int, frames: int) -> None:
-        self._frames, self._action_dim = frames, action_dim
-        self.feature_dim = frames * observation_dim + (frames - 1) * action_dim
-
-    def step(
-        self, memory: Array | None, observations: Array, actions: Array
-    ) -> tuple[Array, Array]:
-        if memory is None:
-            memory = self.first_features(torch.tensor(observations)).numpy()
-        features = np.concatenate([observations, actions, memory], axis=1)[:, : self.feature_dim]
-        return features, features
-
-    def first_features(self, observations: Tensor) -> Tensor:
-        frame = torch.nn.functional.pad(observations, (0, self._action_dim))
-        return frame.repeat(1, self._frames)[:, : self.feature_dim]

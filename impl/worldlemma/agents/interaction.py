@@ -9,8 +9,10 @@ from gymnasium.spaces import Box
 from gymnasium.wrappers import RecordEpisodeStatistics
 
 from worldlemma._core.errors import InputError
-from worldlemma.agents.experience import Array, Trajectory
+from worldlemma.agents.experience import Array
 from worldlemma.agents.settings import TrainConfig
+from worldlemma.csr import Episode
+from worldlemma.csr.episodes import Recording
 from worldlemma.envs import NoisyReward, make_env
 
 _MAX_CHANNELS = 4096
@@ -59,10 +61,7 @@ class Interaction:
             )
         (size,) = task.observation_space.shape or ()
         self.spaces = Spaces(size, tuple(space.low.tolist()), tuple(space.high.tolist()))
-        self.finished: list[Trajectory] = []
-        self._observations: list[Array] = []
-        self._actions: list[Array] = []
-        self._rewards: list[float] = []
+        self.finished: list[Episode] = []
 
     def close(self) -> None:
         self._env.close()
@@ -70,31 +69,28 @@ class Interaction:
     def begin(self) -> None:
         """Start the next episode."""
         observation, _ = self._env.reset(seed=self._seed + len(self.finished))
-        self._observations, self._actions, self._rewards = [observation], [], []
+        self._recording = Recording(observation, self.spaces.action_dim)
         self._require_finite(observation, 0.0)
 
     def step(self, action: Array) -> tuple[Array, bool]:
         """Take an action (A,) in [-1, 1]. Gives the observation, and whether to `begin` anew."""
         observation, reward, terminated, truncated, _ = self._env.step(self.spaces.scale(action))
         self._require_finite(observation, float(reward))
-        self._observations.append(observation)
-        self._actions.append(action)
-        self._rewards.append(float(reward))
+        self._recording.add(action, float(reward), observation)
         if terminated or truncated:
             self.finished.append(self.current()._replace(terminated=bool(terminated)))
         return observation, terminated or truncated
 
-    def current(self) -> Trajectory:
+    def current(self) -> Episode:
         """The episode in progress."""
-        actions = np.array(self._actions, np.float32).reshape(-1, self.spaces.action_dim)
-        rewards = np.array(self._rewards, np.float32)
-        return Trajectory(np.array(self._observations, np.float32), actions, rewards, False)
+        episode = self._recording.episode()
+        return episode._replace(rewards=episode.rewards.astype(np.float32))
 
     def last_clean_return(self) -> float:
         """Of the last finished episode. For the log alone."""
         return float(self._tally.return_queue[-1])
 
-    def return_to(self, episode: Trajectory) -> bool:
+    def return_to(self, episode: Episode) -> bool:
         """Reach the end of an interrupted episode by repeating its actions, and say if that worked.
 
         A task that does not repeat itself gets a new episode, and the old one counts as cut short.

@@ -16,9 +16,10 @@ import torch
 
 from worldlemma._core.run_folder import RETURN_KEY
 from worldlemma.agents.agent import Agent
-from worldlemma.agents.experience import Trajectory, Transitions, overlapping
+from worldlemma.agents.experience import Transitions, overlapping
 from worldlemma.agents.interaction import Interaction
 from worldlemma.agents.settings import TrainConfig
+from worldlemma.csr import Episode
 
 
 class OnlineLearning:
@@ -38,25 +39,25 @@ class OnlineLearning:
         world.begin()
 
     def advance(self) -> dict[str, float]:
-        """Take one step of the task, and the updates that go with it. Returns figures to log."""
+        """Take one step of the task, and the updates that go with it. Returns values to log."""
         ended = self._act_at_random() if self.transitions is None else self._act()
         self.step += 1
-        figures = {}
+        logged = {}
         if ended:
-            figures[RETURN_KEY] = self.world.last_clean_return()
-            figures["episode/length"] = self.world.finished[-1].steps
+            logged[RETURN_KEY] = self.world.last_clean_return()
+            logged["episode/length"] = self.world.finished[-1].steps
             self.world.begin()
         if self.step >= self._next_refresh():
-            figures |= self._refresh()
+            logged |= self._refresh()
         if self.transitions is not None:
             if ended:
                 self._see_first_observation()
             for _ in range(self._updates_by(self.step) - self._updates_by(self.step - 1)):
                 batch = self.transitions.sample(self._config.sac.batch_size, self._random)
                 self.agent.learner.update(batch)
-        return figures
+        return logged
 
-    def episodes(self, step: int, span: int) -> list[Trajectory]:
+    def episodes(self, step: int, span: int) -> list[Episode]:
         """The episodes that the `span` steps up to `step` belong to, as they stood then."""
         return overlapping([*self.world.finished, self.world.current()], step - span, step)
 
@@ -87,12 +88,12 @@ class OnlineLearning:
     def _refresh(self) -> dict[str, float]:
         new_steps = self.step - self._refreshed_at if self._refreshed_at else None
         episodes = self.episodes(self.step, self._config.sac.replay_size)
-        figures = self.agent.front_end.learn(episodes, new_steps)
+        logged = self.agent.front_end.learn(episodes, new_steps)
         self._refreshed_at = self.step
         self._rebuild_replay(episodes)
-        return figures | self.agent.learner.metrics()
+        return logged | self.agent.learner.metrics()
 
-    def _rebuild_replay(self, episodes: list[Trajectory]) -> None:
+    def _rebuild_replay(self, episodes: list[Episode]) -> None:
         self.transitions = None  # frees the old features before the new ones are made
         encoded = self.agent.front_end.encode(episodes)
         limit = self._config.sac.replay_size
@@ -106,7 +107,7 @@ class OnlineLearning:
         """All that continuing needs, except the finished episodes."""
         return {
             "step": self.step,
-            "episode": tuple(self.world.current()),
+            "episode": self.world.current()[:4],
             "learner": self.agent.learner.state_dict(),
             "front_end": self.agent.front_end.tensors(),
             "generator": self.agent.generator.get_state(),
@@ -116,11 +117,11 @@ class OnlineLearning:
             "memory": self._memory,
         }
 
-    def load_state_dict(self, state: dict[str, Any], finished: list[Trajectory]) -> None:
+    def load_state_dict(self, state: dict[str, Any], finished: list[Episode]) -> None:
         """Continue exactly where `state_dict` was taken."""
         self.step, self._refreshed_at = state["step"], state["refreshed_at"]
         self.world.finished = finished
-        same_episode = self.world.return_to(Trajectory(*state["episode"]))
+        same_episode = self.world.return_to(Episode(*state["episode"]))
         self.agent.learner.load_state_dict(state["learner"])
         self.agent.generator.set_state(state["generator"])
         self._random.bit_generator.state = state["random"]

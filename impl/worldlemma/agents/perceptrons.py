@@ -3,6 +3,9 @@
 At SAC's sizes, recording and walking an autograd graph costs more than the arithmetic. These
 networks keep all their weights in one vector, so Adam and the target average are one operation
 each, and twin critics share every matrix product. A test compares the gradients with autograd's.
+
+Against autograd with batched critics, training makes 1.5 times the steps per CPU-second at the
+default sizes, and less with wider networks (numerics/test_sac_backward.py).
 """
 
 from __future__ import annotations

@@ -49,11 +49,6 @@ class TrainResult:
         """The mean clean return of each evaluation."""
         return tuple(evaluation.mean for evaluation in self.evaluations)
 
-    @property
-    def final_returns(self) -> tuple[float, ...]:
-        """The clean return of each episode of the last evaluation."""
-        return self.evaluations[-1].returns
-
 
 def write_result(folder: Path, result: TrainResult) -> None:
     """Store `result` in its run folder."""

@@ -14,14 +14,17 @@ All three gradients are taken at the same weights, and one Adam step follows. Ac
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
 from worldlemma.agents.perceptrons import Perceptrons
-from worldlemma.agents.settings import SACSettings
+from worldlemma.csr.filter.health import Health
+
+if TYPE_CHECKING:
+    from worldlemma.agents.settings import TrainConfig
 
 _LOG_STD_RANGE = (-20.0, 2.0)
 
@@ -47,6 +50,20 @@ class _Draw(NamedTuple):
     activations: list[Tensor]
 
 
+def soft_target(
+    rewards: Tensor,
+    continues: Tensor,
+    next_values: Tensor,
+    next_log_density: Tensor,
+    *,
+    discount: float,
+    temperature: float | Tensor,
+) -> Tensor:
+    """y (B,) above, from each averaged critic's value (2, B) of the next state and action."""
+    next_value = next_values.amin(dim=0) - temperature * next_log_density
+    return rewards + discount * continues * next_value
+
+
 class SAC:
     """The networks, their optimiser and one update. `generator` is a CPU generator."""
 
@@ -54,11 +71,12 @@ class SAC:
         self,
         feature_dim: int,
         action_dim: int,
-        settings: SACSettings,
+        config: TrainConfig,
         generator: torch.Generator,
         device: torch.device,
     ) -> None:
-        self.settings, self._generator = settings, generator
+        settings = self.settings = config.sac
+        self._generator = generator
         actor_sizes = (feature_dim, *settings.hidden, 2 * action_dim)
         critic_sizes = (feature_dim + action_dim, *settings.hidden, 1)
         self.actor = Perceptrons(actor_sizes, count=1, generator=generator, device=device)
@@ -89,6 +107,10 @@ class SAC:
             features = (features @ matrix[0].to(features) + bias[0].to(features)).relu()
         return features
 
+    def health(self, observations: Tensor, features: Tensor) -> Health | None:
+        """The spread and rank of a state learned from the features (B, F). SAC learns none."""
+        return None
+
     def update(self, batch: Batch) -> None:
         """Take one step on all three losses."""
         self.fill_gradients(batch)
@@ -112,9 +134,14 @@ class SAC:
         draw = self._draw(torch.cat([batch.features, batch.next_features]))
 
         next_pairs = torch.cat([batch.next_features, draw.actions[later]], dim=1)
-        next_value = self.targets.forward(next_pairs)[-1].amin(dim=0)[:, 0]
-        next_value -= temperature * draw.log_density[later]
-        target = batch.rewards + self.settings.discount * batch.continues * next_value
+        target = soft_target(
+            batch.rewards,
+            batch.continues,
+            self.targets.forward(next_pairs)[-1][..., 0],
+            draw.log_density[later],
+            discount=self.settings.discount,
+            temperature=temperature,
+        )
 
         # One pass through the critics serves both losses: first the stored actions, which train
         # the critics, then the drawn ones, whose gradient only passes through to the actor.
@@ -164,7 +191,7 @@ class SAC:
         return torch.randn(like.shape, generator=self._generator).to(like.device)
 
     def metrics(self) -> dict[str, float]:
-        """Figures from the latest update; none before the first."""
+        """Values from the latest update; none before the first."""
         if not self._latest:
             return {}
         return {

@@ -1,4 +1,4 @@
-"""The methods, their settings, and the presets."""
+"""The settings of a run, and the presets."""
 
 from __future__ import annotations
 
@@ -10,23 +10,10 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from worldlemma._core.errors import InputError
 from worldlemma._core.settings import apply_overrides, settings
+from worldlemma.agents.causal import CausalFrontEnd
+from worldlemma.agents.methods import METHODS
 from worldlemma.csr.filter.settings import DEFAULT_FEATURES, Delta, Features, LearningRate, Width
 
-METHODS = {
-    "csr-adm": "CSR-ADM",
-    "csr-adm-paper": "CSR-ADM",
-    "no-bisimulation": "CSR-ADM without bisimulation",
-    "reward-denoising": "CSR-ADM's reward denoising alone",
-    "observation-denoising": "CSR-ADM's observation denoising alone",
-    "memory": "CSR-ADM's memory alone",
-    "raw": "SAC on raw observations",
-    "stack": "SAC on stacked frames",
-    "dbc": "DBC",
-    "dmbp": "DMBP (online adaptation)",
-}
-"""Each method's name and what it is. `TrainConfig.title` adds "corrected" or "as printed"."""
-
-_WITHOUT_FILTER = ("raw", "stack", "dbc", "dmbp")
 # Far above real use. They bound what a damaged run.json can make the loader allocate.
 _Units = Annotated[int, Field(ge=1, le=4096)]
 _Frames = Annotated[int, Field(ge=1, le=256)]
@@ -145,7 +132,7 @@ class TrainConfig:
                 f"The run has {self.steps} steps, but nothing learns in the first {self.warmup}. "
                 "Give more steps, or set a smaller warmup."
             )
-        needs_noise = self.method == "dmbp" or (self.uses_filter and self.delta is None)
+        needs_noise = METHODS[self.method].needs_noise or (self.uses_filter and self.delta is None)
         if needs_noise and self.noise == 0:
             raise InputError(
                 f"The method {self.method} needs a positive noise level, not 0. "
@@ -164,7 +151,7 @@ class TrainConfig:
     @property
     def uses_filter(self) -> bool:
         """Whether the method is CSR-ADM or one of its ablations."""
-        return self.method not in _WITHOUT_FILTER
+        return METHODS[self.method].front_end is CausalFrontEnd
 
     @property
     def as_printed(self) -> bool:
@@ -175,8 +162,8 @@ class TrainConfig:
     @property
     def title(self) -> str:
         """The method in words."""
-        track = "as printed" if self.as_printed else "corrected"
-        return f"{METHODS[self.method]} ({track})" if self.uses_filter else METHODS[self.method]
+        track = " (as printed)" if self.as_printed else " (corrected)"
+        return METHODS[self.method].title + track * self.uses_filter
 
 
 PRESETS: dict[str, dict[str, Any]] = {

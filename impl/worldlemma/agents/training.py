@@ -96,8 +96,8 @@ class _Run:
     def finish(self, progress: Progress) -> TrainResult:
         config, folder = self._config, self._folder
         for step in range(folder.step + 1, config.steps + 1):
-            if figures := self._learning.advance():
-                folder.log(step, figures)
+            if logged := self._learning.advance():
+                folder.log(step, logged)
             is_due = step % config.evaluate_every == 0 and step >= config.warmup
             if is_due or step == config.steps:
                 self._evaluate(step)
@@ -120,13 +120,13 @@ class _Run:
         episodes = config.final_episodes if step == config.steps else config.evaluation_episodes
         seed = config.seed_for("evaluation")
         returns = evaluate(agent, config.task, noise=config.noise, episodes=episodes, seed=seed)
-        figures, collapse = {EVALUATION_KEY: returns.mean()}, None
+        logged, collapse = {EVALUATION_KEY: returns.mean()}, None
         if health := agent.health(self._learning.episodes(step, _HEALTH_STEPS)):
             collapse = health.reason
             names = ("spread", "rank", "observation_rank", "collapsed")
-            figures |= {f"representation/{name}": getattr(health, name) for name in names}
+            logged |= {f"representation/{name}": getattr(health, name) for name in names}
         self._evaluations.append(Evaluation(step, tuple(returns.tolist()), collapse))
-        self._folder.log(step, figures)
+        self._folder.log(step, logged)
         self._folder.save_checkpoint(step, agent.tensors())
 
     def _save(self, step: int) -> None:

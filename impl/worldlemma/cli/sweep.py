@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from worldlemma._core.errors import InputError
-from worldlemma.cli._terminal import Device, progress_bar
+from worldlemma.cli._terminal import Device, SkipProperties, progress_bar
 
 if TYPE_CHECKING:
     from worldlemma.sweep import Sweep
@@ -52,12 +52,7 @@ def sweep(
         bool, typer.Option("--no-wait", help="Return as soon as Slurm has the jobs.")
     ] = False,
     device: Device = None,
-    skip_properties: Annotated[
-        bool,
-        typer.Option(
-            "--skip-properties", help="Start without a pass of the properties, and record that."
-        ),
-    ] = False,
+    skip_properties: SkipProperties = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the report of a sweep with other jobs.")
     ] = False,

@@ -14,6 +14,7 @@ from worldlemma import agents, envs
 from worldlemma._core.progress import Progress
 from worldlemma._core.settings import apply_overrides, settings
 from worldlemma.audit.calibration import parse_window
+from worldlemma.audit.runs import audit_run
 from worldlemma.sweep.denoising import DenoiseSettings, measure_denoising
 
 
@@ -109,8 +110,6 @@ def _stamp(paths: list[Path]) -> str:
 def _audit(
     settings: AuditSettings, folder: Path, device: str | None, progress: Progress
 ) -> dict[str, Any]:
-    from worldlemma.audit.runs import audit_run
-
     document = audit_run(
         settings.run,
         folder,

@@ -37,11 +37,6 @@ def run_locally(
         os.close(lifeline)
 
 
-def usable_cores() -> int:
-    """The cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _run(out: Path, name: str, lifeline: int) -> str:
     command = [sys.executable, "-u", "-m", "worldlemma.sweep.worker", str(out), name]
     environment = {"OMP_NUM_THREADS": "1", **os.environ}

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress, silent
-from worldlemma._core.storage import explain_write_errors, write_json
-from worldlemma.gate import require_properties
+from worldlemma._core.storage import holding, write_json
+from worldlemma.gate import require_properties, usable_cores
 from worldlemma.sweep import slurm as cluster
 from worldlemma.sweep.grid import Job, Sweep
-from worldlemma.sweep.local import run_locally, usable_cores
+from worldlemma.sweep.local import run_locally
 from worldlemma.sweep.records import State, current_record, read_record, write_record
 from worldlemma.sweep.report import compare_audits, write_report
 from worldlemma.sweep.results import RESULTS, Results, collect_results, read_results
@@ -165,21 +163,10 @@ def _watcher(out: Path, names: Sequence[str], progress: Progress) -> Callable[[]
     return watch
 
 
-@contextmanager
-def _holding(sweep: Sweep, out: Path, overwrite: bool) -> Iterator[None]:
+def _holding(sweep: Sweep, out: Path, overwrite: bool) -> AbstractContextManager[None]:
     """Keep other sweeps out of the folder."""
     _refuse_other_contents(sweep, out, overwrite)
-    lock = FileLock(out / "jobs" / ".lock", timeout=0)
-    with explain_write_errors(out):
-        (out / "jobs").mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"A sweep is running in {out}. Wait for it, or stop it.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+    return holding(out / "jobs" / ".lock", f"A sweep is running in {out}.")
 
 
 def _refuse_other_contents(sweep: Sweep, out: Path, overwrite: bool) -> None:

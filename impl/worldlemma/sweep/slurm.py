@@ -18,6 +18,7 @@ from typing import Any
 from worldlemma._core.errors import InputError, import_extra
 from worldlemma._core.storage import explain_write_errors, read_json, write_json
 from worldlemma.sweep.records import log_path
+from worldlemma.sweep.worker import perform
 
 _FORMAT = 1
 _JOB_NAME = "worldlemma"
@@ -31,8 +32,6 @@ class _Resumable:
     """A job that submitit requeues when it is preempted or runs out of time."""
 
     def __call__(self, out: Path, name: str) -> None:
-        from worldlemma.sweep.worker import perform
-
         with log_path(out, name).open("a", buffering=1) as log:
             print(f"Slurm job {os.environ.get('SLURM_JOB_ID')}", file=log)
             with redirect_stdout(log), redirect_stderr(log):
@@ -125,16 +124,7 @@ def _ids_path(out: Path) -> Path:
 
 def _queue() -> set[str]:
     """The ids of the sweep jobs that Slurm still holds. A busy controller is asked again."""
-    command = [
-        "squeue",
-        "--me",
-        "--all",
-        "--array",
-        "--noheader",
-        "--format=%i",
-        "--name",
-        _JOB_NAME,
-    ]
+    command = f"squeue --me --all --array --noheader --format=%i --name {_JOB_NAME}".split()
     for attempt in range(_SQUEUE_TRIES):
         time.sleep(attempt**3)
         answer = subprocess.run(command, capture_output=True, text=True, check=False)

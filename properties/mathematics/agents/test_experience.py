@@ -5,8 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from worldlemma.agents.experience import Trajectory, Transitions, from_rows, overlapping, to_rows
-from worldlemma.agents.front_end import FrameStack
+from worldlemma.agents.baselines.frames import FrameStack
+from worldlemma.agents.experience import Transitions, from_rows, overlapping, to_rows
+from worldlemma.csr import Episode
 
 
 @st.composite
@@ -21,7 +22,7 @@ def histories(draw):
     ):
         times = np.arange(start, start + length + 1, dtype=np.float32)
         observations = np.column_stack([times, np.full_like(times, len(episodes))])
-        episodes.append(Trajectory(observations, times[1:, None], times[1:], terminated))
+        episodes.append(Episode(observations, times[1:, None], times[1:], terminated))
         start += length
     return episodes
 

@@ -9,7 +9,7 @@ import torch
 from properties.product.agents.toy_tasks import task_id
 from worldlemma import agents
 from worldlemma.agents.baselines.dbc import bisimulation_loss
-from worldlemma.agents.front_end import FrameStack
+from worldlemma.agents.baselines.frames import FrameStack
 from worldlemma.agents.interaction import Interaction
 from worldlemma.agents.online import OnlineLearning
 

@@ -142,7 +142,7 @@ def test_every_methods_folder_gives_its_policy_back_and_can_be_audited(tmp_path,
 
     policy, seed = agents.load_policy(tmp_path / "run"), config.seed_for("evaluation")
     returns = envs.evaluate(policy, config.task, noise=config.noise, episodes=2, seed=seed)
-    assert tuple(returns) == result.final_returns
+    assert tuple(returns) == result.evaluations[-1].returns
 
     has_dynamics = config.uses_filter and method != "reward-denoising"
     latent = "posterior" if method == "csr-adm" else "embedding"

@@ -18,16 +18,27 @@ Departures:
 from __future__ import annotations
 
 import copy
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss, softplus
 
+from worldlemma.agents.baselines.frames import FrameStack
 from worldlemma.agents.perceptrons import autograd_perceptron
 from worldlemma.agents.sac import SAC, Batch
-from worldlemma.agents.settings import DBCSettings, SACSettings
 from worldlemma.csr.diffusion.losses import gaussian_w2
+from worldlemma.csr.filter.health import Health, assess
+
+if TYPE_CHECKING:
+    from worldlemma.agents.settings import TrainConfig
+
+
+def front_end(observation_dim: int, action_dim: int, config: TrainConfig, _: object) -> FrameStack:
+    """What the encoder sees."""
+    return FrameStack(observation_dim, action_dim, config.dbc.frames)
 
 
 def bisimulation_loss(
@@ -46,13 +57,13 @@ class DBC(SAC):
         self,
         feature_dim: int,
         action_dim: int,
-        sac: SACSettings,
-        settings: DBCSettings,
+        config: TrainConfig,
         generator: torch.Generator,
         device: torch.device,
     ) -> None:
+        settings = config.dbc
         latent, hidden = settings.latent_dim, settings.hidden_dim
-        super().__init__(latent, action_dim, sac, generator, device)
+        super().__init__(latent, action_dim, config, generator, device)
         self._weight = settings.bisimulation_weight
         self.encoder = autograd_perceptron((feature_dim, hidden, latent), generator)
         self.encoder.append(nn.LayerNorm(latent))
@@ -73,6 +84,19 @@ class DBC(SAC):
     def represent(self, features: Tensor) -> Tensor:
         """The latent φ(o)."""
         return torch.as_tensor(self.encoder(features))
+
+    @torch.no_grad()
+    def health(self, observations: Tensor, features: Tensor) -> Health:
+        latents = self.represent(features).cpu().numpy()
+        # Layer normalisation starts each unit at size 1, so the spread is taken per unit.
+        health = assess(observations.cpu().numpy(), latents / np.sqrt(latents.shape[1]), None)
+        reason = (
+            f"DBC's encoder has collapsed: its spread is {health.spread:.2g} and its rank "
+            f"{health.rank:.2f}, where the raw observations have rank "
+            f"{health.observation_rank:.2f}. Where rewards hardly vary, a constant encoder "
+            "minimises its loss. Compare with the method raw."
+        )
+        return replace(health, reason=reason) if health.collapsed else health
 
     @torch.enable_grad()
     def update(self, batch: Batch) -> None:

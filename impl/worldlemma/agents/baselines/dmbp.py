@@ -17,33 +17,32 @@ Departures:
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from worldlemma.agents.experience import Array, Trajectory, to_rows
+from worldlemma.agents.experience import to_rows
 from worldlemma.agents.front_end import FrontEnd
 from worldlemma.agents.perceptrons import autograd_perceptron
-from worldlemma.agents.settings import DMBPSettings
+from worldlemma.csr import Episode
 from worldlemma.csr.diffusion.process import Schedule
+
+if TYPE_CHECKING:
+    from worldlemma.agents.settings import TrainConfig
 
 
 class DMBP(FrontEnd):
     """The memory is the last `history` denoised observations, newest first."""
 
     def __init__(
-        self,
-        observation_dim: int,
-        action_dim: int,
-        noise: float,
-        settings: DMBPSettings,
-        seed: int,
-        device: torch.device,
+        self, observation_dim: int, action_dim: int, config: TrainConfig, device: torch.device
     ) -> None:
-        self._settings, self._noise, self._device = settings, noise, device
+        settings = self._settings = config.dmbp
+        self._noise, self.device = config.noise, device
         self.feature_dim = settings.frames * observation_dim
-        self._generator = torch.Generator().manual_seed(seed)
+        self._generator = torch.Generator().manual_seed(config.seed_for("front end"))
         inputs = (settings.history + 1) * observation_dim + action_dim + 1
         sizes = (inputs, settings.hidden_dim, settings.hidden_dim, observation_dim)
         self._network = autograd_perceptron(sizes, self._generator).to(device)
@@ -52,7 +51,7 @@ class DMBP(FrontEnd):
         )
         # Denoising uses only the low steps, so only they are trained: up to twice the noise.
         schedule = Schedule()
-        steps = range(1, schedule.delta(2 * noise) + 1)
+        steps = range(1, schedule.delta(2 * config.noise) + 1)
         self._levels = torch.tensor([schedule.std(k) for k in steps])
 
     def _predict_noise(self, noisy: Tensor, level: Tensor, past: Tensor, actions: Tensor) -> Tensor:
@@ -62,31 +61,23 @@ class DMBP(FrontEnd):
         inputs = torch.cat([change, past, actions, level / self._noise], dim=1)
         return torch.as_tensor(self._network(inputs))
 
-    def _advance(self, past: Tensor, observations: Tensor, actions: Tensor) -> Tensor:
-        level = torch.full_like(observations[:, :1], self._noise)
-        denoised = observations - level * self._predict_noise(observations, level, past, actions)
-        return torch.cat([denoised, past], dim=1)[:, : past.shape[1]]
-
-    @torch.inference_mode()
-    def step(
-        self, memory: Array | None, observations: Array, actions: Array
-    ) -> tuple[Array, Array]:
+    def advance(
+        self, memory: Tensor | None, observations: Tensor, actions: Tensor
+    ) -> tuple[Tensor, Tensor]:
         if memory is None:  # with no past to condition on, the first observation stands
-            memory = np.tile(observations, self._settings.history)
+            memory = observations.repeat(1, self._settings.history)
         else:
-            inputs = (torch.tensor(x, device=self._device) for x in (memory, observations, actions))
-            memory = self._advance(*inputs).cpu().numpy()
+            level = torch.full_like(observations[:, :1], self._noise)
+            noise = level * self._predict_noise(observations, level, memory, actions)
+            memory = torch.cat([observations - noise, memory], dim=1)[:, : memory.shape[1]]
         return memory[:, : self.feature_dim], memory
 
-    def first_features(self, observations: Tensor) -> Tensor:
-        return observations.repeat(1, self._settings.frames)
-
-    def learn(self, episodes: Sequence[Trajectory], new_steps: int | None) -> dict[str, float]:
+    def learn(self, episodes: Sequence[Episode], new_steps: int | None) -> dict[str, float]:
         settings = self._settings
         updates = settings.first_updates
         if new_steps is not None:
             updates = round(settings.updates_per_step * new_steps)
-        windows = _Windows(episodes, settings.history, settings.unroll, self._device)
+        windows = _Windows(episodes, settings.history, settings.unroll, self.device)
         losses = []
         for _ in range(updates):
             loss = self._unrolled_loss(*windows.sample(settings.batch_size, self._generator))
@@ -100,8 +91,8 @@ class DMBP(FrontEnd):
         """Σ_m |ε(x_m + s ε_m, s | reconstructions before m, a) - ε_m|², over the real steps m."""
         size, unroll, _ = states.shape
         steps = torch.randint(len(self._levels), (size, 1), generator=self._generator)
-        level = self._levels[steps].to(self._device)
-        noise = torch.randn(states.shape, generator=self._generator).to(self._device)
+        level = self._levels[steps].to(self.device)
+        noise = torch.randn(states.shape, generator=self._generator).to(self.device)
         errors = []
         for m in range(unroll):
             noisy = states[:, m] + level * noise[:, m]
@@ -132,7 +123,7 @@ class _Windows:
     """Stretches of experience that never cross an episode's ends."""
 
     def __init__(
-        self, episodes: Sequence[Trajectory], history: int, unroll: int, device: torch.device
+        self, episodes: Sequence[Episode], history: int, unroll: int, device: torch.device
     ) -> None:
         rows = to_rows(episodes)
         self._states = torch.from_numpy(rows["observation"]).to(device)
