@@ -53,7 +53,7 @@ def _render(results: Results, comparison: str | None) -> str:
         plots.draw_panel(axes, panel, chosen)
         return Markup(to_svg(figure, f"p{next(identifiers)}"))
 
-    loaders = [jinja2.PackageLoader(f"worldlemma.{name}") for name in ("sweep", "report")]
+    loaders = [jinja2.PackageLoader(f"worldlemma.{name}") for name in ("sweep", "audit.report")]
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(loaders),
         autoescape=True,

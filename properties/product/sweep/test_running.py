@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 from filelock import FileLock
 
@@ -172,7 +171,7 @@ def test_real_jobs_report_what_they_measured(in_process, toml, tmp_path):
     assert not found["unfinished"]
     trained = agents.read_result(tmp_path / "out" / found["finished"][1])
     (panel,) = found["training"]
-    assert panel["series"][0]["final"]["value"] == pytest.approx(np.mean(trained.final_returns))
+    assert panel["series"][0]["final"]["value"] == pytest.approx(trained.returns[-1])
     assert panel["floors"]["constant"]["value"] > panel["floors"]["random"]["value"]
 
     errors = {name: each["value"] for name, each in found["denoising"][0]["errors"].items()}
