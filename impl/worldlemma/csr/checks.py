@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -55,17 +55,23 @@ def float_like(values: Array, original: Array) -> Array:
     return values.astype(np.float32 if original.dtype == np.float32 else np.float64, copy=False)
 
 
-def noise_levels(noise_std: Any, channels: int | None, name: str = "noise_std") -> Array:
-    """Positive standard deviations, one to a channel; as many as given if `channels` is None."""
-    levels = np.atleast_1d(finite_array(noise_std, name)).astype(np.float64)
-    if levels.ndim > 1 or not levels.size or (channels and len(levels) not in (1, channels)):
-        each = f"one for each of the {channels} channels" if channels else "one per channel"
-        raise InputError(f"{name} has shape {levels.shape}. Give one value, or {each}.")
-    if (levels < 1 / MAX_MAGNITUDE).any():
+def noise_levels(noise_std: Any) -> list[float]:
+    """One positive standard deviation or several, as a list."""
+    levels = np.atleast_1d(finite_array(noise_std, "noise_std")).astype(np.float64)
+    if levels.ndim > 1 or not levels.size or (levels < 1 / MAX_MAGNITUDE).any():
         raise InputError(
-            f"{name} is {noise_std}. It must be positive: it is the noise's standard deviation."
+            f"noise_std is {noise_std}. It must be positive: one value, or one per channel."
         )
-    return np.broadcast_to(levels, channels or len(levels)).copy()
+    return list(levels)
+
+
+def per_channel(levels: Sequence[float], channels: int) -> Array:
+    """The noise levels (D,), from one value or one for each channel."""
+    if len(levels) not in (1, channels):
+        raise InputError(
+            f"noise_std has {len(levels)} values. Give one, or one for each of {channels} channels."
+        )
+    return np.resize(levels, channels)
 
 
 def whole_number(value: Any, name: str, low: int, high: float = math.inf) -> int:
@@ -76,39 +82,8 @@ def whole_number(value: Any, name: str, low: int, high: float = math.inf) -> int
     return int(value)
 
 
-def number_between(
-    value: Any, name: str, low: float, high: float, *, closed: bool = False
-) -> float:
-    """`value` as a float below `high` and above `low`, or equal to `low` if `closed`."""
-    if isinstance(value, Real):
-        number = float(value)
-        if low < number < high or (closed and number == low):
-            return number
-    bracket = "[" if closed else "("
-    raise InputError(f"{name} is {value!r}. It must lie in {bracket}{low:g}, {high:g}).")
-
-
-def one_of(value: Any, name: str, choices: Collection[str]) -> str:
-    """`value`, which must be among `choices`."""
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(choices)}.")
-    return value
-
-
-def score_and_loss(variant: str, score: str | None, loss: str | None) -> tuple[str, str]:
-    """The score network and the loss, with the variant's defaults filled in."""
-    printed = one_of(variant, "variant", ("corrected", "paper")) == "paper"
-    if score is None:
-        score = "unet" if printed else "mixture"
-    one_of(score, "score", ("mixture", "mlp", "unet"))
-    if printed:
-        if loss not in (None, "printed"):
-            raise InputError(
-                f"variant='paper' trains on Eq. 5 as printed. Leave out loss={loss!r}."
-            )
-        return score, "printed"
-    if loss is None:
-        loss = "likelihood" if score == "mixture" else "two-term"
-    if one_of(loss, "loss", ("likelihood", "two-term")) == "likelihood" and score != "mixture":
-        raise InputError(f"score={score!r} has no likelihood. Use loss='two-term'.")
-    return score, loss
+def at_least(value: Any, name: str, low: float) -> float:
+    """`value` as a finite float, `low` or more."""
+    if not isinstance(value, Real) or not low <= float(value) < math.inf:
+        raise InputError(f"{name} is {value!r}. It must be a number, at least {low:g}.")
+    return float(value)

@@ -11,13 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from worldlemma._core import tensors as stored
 from worldlemma._core.errors import InputError
-from worldlemma._core.storage import strict_json
+from worldlemma._core.storage import require_format, strict_json
 from worldlemma.csr.checks import whole_number
 from worldlemma.csr.diffusion.asynchronous import SCHEDULE, AsynchronousDiffusion
 from worldlemma.csr.units import Units
@@ -29,8 +28,7 @@ MAX_BYTES = 2**31
 def pack(kind: str, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
     """The bytes of a file that holds a `kind` of object."""
     header = json.dumps(strict_json({"format": FORMAT, "kind": kind, **description}))
-    copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
-    return safetensors.torch.save(copies, {"worldlemma": header})
+    return stored.pack(tensors, {"worldlemma": header})
 
 
 def read(path: Path) -> bytes:
@@ -49,25 +47,15 @@ def unpacked(
 ) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
     """Yield the description and the tensors. If they prove unusable, say so about `source`."""
     try:
-        tensors = safetensors.torch.load(content)
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        description = json.loads(header["__metadata__"]["worldlemma"])
-        if description["format"] > FORMAT:
-            raise InputError(f"it has format {description['format']}, so upgrade worldlemma")
+        tensors, metadata = stored.unpack(content)
+        description = json.loads(metadata["worldlemma"])
+        require_format(description["format"], FORMAT, "it")
         if description["kind"] != kind:
             raise InputError(f"it holds a {description['kind']}")
         if not all(torch.isfinite(value).all() for value in tensors.values()):
             raise InputError("it holds values that are not finite")
         yield description, tensors
-    except (
-        safetensors.SafetensorError,
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise InputError(
             f"Cannot load a {kind} from {source}: {' '.join(problem.split())[:300].rstrip('.')}. "

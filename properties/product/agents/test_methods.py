@@ -102,8 +102,8 @@ def test_the_paper_preset_is_tables_3_and_4():
     assert (sac.learning_rate, sac.hidden) == (3e-4, (256, 256))
     agent = OnlineLearning(config, Interaction(config), torch.device("cpu")).agent
     used = agent.front_end.filter.settings
-    assert (used.variant, used.score, used.delta) == ("paper", "unet", 2)
-    assert (used.learning_rate, used.hidden_dim) == (3e-4, 256)
+    assert (used.variant, used.network, used.delta) == ("paper", "unet", 2)
+    assert (used.rate, used.width) == (3e-4, 256)
 
 
 def test_titles_say_which_track_a_method_is():

@@ -90,7 +90,7 @@ def test_draws_differ_between_calls_and_seeds():
         (lambda _: Denoiser(float("nan")), "nan"),
         (lambda _: Denoiser(0.5, score="resnet"), "mixture, mlp, unet"),
         (lambda _: Denoiser(0.5, score="mlp", loss="likelihood"), "two-term"),
-        (lambda _: Denoiser(0.5, delta=500), "from 1 to 499"),
+        (lambda _: Denoiser(0.5, delta=500), "at most 499"),
         (lambda _: Denoiser([1, 2, 3]).fit(NOISY), "2 channels"),
         (lambda _: Denoiser(0.5).fit([[0, 1], [2, np.nan]]), r"nan at index \(1, 1\)"),
         (lambda _: Denoiser(0.5).fit([[0, 1], [2]]), "rectangular"),

@@ -127,7 +127,7 @@ def test_a_seed_fixes_the_result_and_global_state_is_left_alone():
 def test_the_switches_remove_what_they_name():
     windows = sample_windows(REPLAY, 4, 10, np.random.default_rng(0))
     assert set(trained(bisimulation=False).update(windows)) == {"observation", "reward_model"}
-    raw = trained(denoise_observations=False, features="observation", reward_noise_std=0.2)
+    raw = trained(denoise_observations=False, features=("observation",), reward_noise_std=0.2)
     assert raw.feature_dim == 2
     np.testing.assert_array_equal(raw.denoise(OBSERVATIONS, ACTIONS), OBSERVATIONS)
     assert not np.allclose(raw.denoise_rewards(OBSERVATIONS, ACTIONS, REWARDS), REWARDS)

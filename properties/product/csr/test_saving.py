@@ -53,7 +53,7 @@ def test_a_truncated_file_is_refused(share):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda about, _: about.update(format=2), "upgrade"),
+        (lambda about, _: about.update(format=2), "Upgrade"),
         (lambda about, _: about.update(kind="Denoiser"), "holds a Denoiser"),
         (lambda about, _: about["settings"].update(memory_dim=10**9), "memory_dim"),
         (lambda about, _: about["settings"].update(obs_dim=3, noise_std=1), "size mismatch"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -20,13 +21,13 @@ from worldlemma.csr import checks, saving
 from worldlemma.csr.checks import Array
 from worldlemma.csr.diffusion.asynchronous import (
     PAPER_DELTA,
-    PAPER_MASKING,
     SCHEDULE,
     AsynchronousDiffusion,
     with_flag,
 )
 from worldlemma.csr.diffusion.deconvolution import MAX_COMPONENTS, deconvolve
 from worldlemma.csr.diffusion.networks import MixtureScore, score_network, seeded_weights
+from worldlemma.csr.diffusion.settings import DenoiserSettings
 from worldlemma.csr.linear.noise import estimate_noise
 from worldlemma.csr.training import Descent, annealed, learning
 from worldlemma.csr.units import Units
@@ -45,47 +46,21 @@ class Denoiser:
     Args:
         noise_std: The noise's standard deviation, one value or one per channel. If None, `fit`
             needs sequences (N, T, D), and estimates it from them.
-        seed: Fixes every random choice. No global generator is used.
         device: Where the score network lives: the CPU by default, even beside a GPU. None
             picks CUDA when present. EM always runs on the CPU.
-        variant: "corrected", or "paper" for Eq. 5 as printed, in the data's own units.
-        score: "mixture" (default), "mlp" or "unet" (the paper's default).
-        loss: "likelihood" (default; the mixture only) or "two-term" (Eq. 5 corrected).
-        delta: The paper's noise intensity. It replaces `noise_std` by the level of step δ.
-        masking: How often training hides a condition, so that guidance has both scores.
-        early_stop: The step k_0 at which the loss and the reverse process stop.
-        updates: Gradient steps. The unconditional mixture's likelihood needs none.
+        options: Any of `DenoiserSettings`, which documents them.
     """
 
     def __init__(
         self,
         noise_std: float | Sequence[float] | Array | None = None,
         *,
-        seed: int = 0,
         device: str | torch.device | None = "cpu",
-        variant: str = "corrected",
-        score: str | None = None,
-        loss: str | None = None,
-        delta: int | None = None,
-        masking: float = PAPER_MASKING,
-        early_stop: int = 1,
-        updates: int = 2000,
+        **options: Any,
     ) -> None:
-        score, loss = checks.score_and_loss(variant, score, loss)
-        last = SCHEDULE.steps - 1
-        self._options: dict[str, Any] = {
-            "noise_std": None if noise_std is None else checks.noise_levels(noise_std, None),
-            "seed": checks.whole_number(seed, "seed", 0, 2**63 - 1),
-            "variant": variant,
-            "score": score,
-            "loss": loss,
-            "delta": None if delta is None else checks.whole_number(delta, "delta", 1, last),
-            "masking": checks.number_between(masking, "masking", 0, 1, closed=True),
-            "early_stop": checks.whole_number(early_stop, "early_stop", 1, last),
-            "updates": checks.whole_number(updates, "updates", 1),
-        }
+        self.settings = DenoiserSettings(noise_std=noise_std, **options)
         self.device = resolve_device(device)
-        self._generator = torch.Generator().manual_seed(self._options["seed"])
+        self._generator = torch.Generator().manual_seed(self.settings.seed)
         self._model: _Model | None = None
 
     @property
@@ -109,15 +84,15 @@ class Denoiser:
             raise InputError(f"noisy has shape {data.shape}. Give at least two samples, as rows.")
         given = _condition_rows(condition, len(rows))
         noise_std = self._noise_of(data, rows.shape[1])
-        self._generator.manual_seed(self._options["seed"])
-        by_em = self._options["score"] == "mixture" and self._options["variant"] != "paper"
+        self._generator.manual_seed(self.settings.seed)
+        by_em = self.settings.network == "mixture" and self.settings.variant != "paper"
         with learning():
             model = self._build(rows.shape[1], given.shape[1], components=1)
             self._calibrate(model, rows, given, noise_std)
             if by_em:
                 model = self._fit_mixture(model, rows, given, noise_std, progress)
             model.to(self.device)
-            if not by_em or given.size or self._options["loss"] != "likelihood":
+            if not by_em or given.size or self.settings.objective != "likelihood":
                 self._train(model, rows, given, progress)
         self._model = model
         return self
@@ -151,7 +126,9 @@ class Denoiser:
         """Write one safetensors file."""
         tensors = saving.prefixed("model.", self._fitted.state_dict())
         tensors["generator"] = self._generator.get_state()
-        write_file(Path(path), saving.pack("Denoiser", {"settings": self._options}, tensors))
+        write_file(
+            Path(path), saving.pack("Denoiser", {"settings": asdict(self.settings)}, tensors)
+        )
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: str | torch.device | None = "cpu") -> Self:
@@ -162,7 +139,7 @@ class Denoiser:
             weights = saving.under("model.", tensors)
             dim, condition_dim = len(weights["diffusion.centre"]), len(weights["units.centre"])
             components = 1
-            if loaded._options["score"] == "mixture":
+            if loaded.settings.network == "mixture":
                 components = weights["diffusion.network.axes"].numel() // dim**2
             loaded._model = loaded._build(dim, condition_dim, components)
             saving.restore(loaded._model.to(device), weights)
@@ -176,10 +153,10 @@ class Denoiser:
         return self._model
 
     def _noise_of(self, data: Array, dim: int) -> Array:
-        delta, noise_std = self._options["delta"], self._options["noise_std"]
+        delta, noise_std = self.settings.delta, self.settings.noise_std
         if delta is None and noise_std is not None:
-            return checks.noise_levels(noise_std, dim)
-        if delta is not None or self._options["variant"] == "paper":
+            return checks.per_channel(noise_std, dim)
+        if delta is not None or self.settings.variant == "paper":
             return np.full(dim, SCHEDULE.std(delta or PAPER_DELTA))
         if data.ndim != 3:
             raise InputError(
@@ -189,37 +166,37 @@ class Denoiser:
         return estimate_noise(data)
 
     def _build(self, dim: int, condition_dim: int, components: int) -> _Model:
-        options = self._options
+        options = self.settings
         checks.whole_number(dim, "The number of channels", 1, checks.MAX_CHANNELS)
         checks.whole_number(condition_dim, "The length of a condition", 0, checks.MAX_CHANNELS)
         checks.whole_number(components, "The number of components", 1, MAX_COMPONENTS)
         flagged = condition_dim + 1 if condition_dim else 0
-        with seeded_weights(options["seed"]):
+        with seeded_weights(options.seed):
             network = score_network(
-                options["score"], dim, flagged, hidden=_HIDDEN, components=components, rotated=True
+                options.network, dim, flagged, hidden=_HIDDEN, components=components, rotated=True
             )
         diffusion = AsynchronousDiffusion(
             network,
-            loss=options["loss"],
-            masking=options["masking"] if condition_dim else 0.0,
-            early_stop=options["early_stop"],
+            loss=options.objective,
+            masking=options.masking if condition_dim else 0.0,
+            early_stop=options.early_stop,
         )
         return _Model(diffusion, Units(condition_dim))
 
     def _calibrate(self, model: _Model, rows: Array, given: Array, noise_std: Array) -> None:
         model.units.calibrate(given)
-        if self._options["variant"] == "paper":
+        if self.settings.variant == "paper":
             model.diffusion.set_delta(SCHEDULE.delta(float(noise_std.mean())))
         else:
             data, noise = torch.from_numpy(rows), torch.from_numpy(noise_std)
-            model.diffusion.calibrate(data, noise, self._options["delta"])
+            model.diffusion.calibrate(data, noise, self.settings.delta)
 
     def _fit_mixture(
         self, blank: _Model, rows: Array, given: Array, noise_std: Array, progress: Progress
     ) -> _Model:
         """A model that starts from the mixture that EM finds, ignoring any condition."""
         whitened = (rows - blank.diffusion.centre.numpy()) / noise_std
-        found = deconvolve(whitened, np.random.default_rng(self._options["seed"]), progress)
+        found = deconvolve(whitened, np.random.default_rng(self.settings.seed), progress)
         model = self._build(rows.shape[1], given.shape[1], len(found.weights))
         self._calibrate(model, rows, given, noise_std)
         level = SCHEDULE.std(model.diffusion.delta)
@@ -230,7 +207,7 @@ class Denoiser:
         return model
 
     def _train(self, model: _Model, rows: Array, given: Array, progress: Progress) -> None:
-        updates, paper = self._options["updates"], self._options["variant"] == "paper"
+        updates, paper = self.settings.updates, self.settings.variant == "paper"
         data, conditions = self._tensor(rows), model.condition(self._tensor(given))
         descent = Descent(model)
         for update in range(updates):
@@ -241,9 +218,9 @@ class Denoiser:
 
     def _conditions(self, condition: Any, count: int, guidance: float) -> Tensor:
         """The network's condition for each of `count` rows; the empty one for None."""
-        checks.number_between(guidance, "guidance", 0, math.inf, closed=True)
+        checks.at_least(guidance, "guidance", 0)
         width = len(self._fitted.units.centre)
-        if width and not self._options["masking"] and (condition is None or guidance != 1):
+        if width and not self.settings.masking and (condition is None or guidance != 1):
             raise InputError("With masking=0 no unconditional law was learned. Fit with masking.")
         if condition is None:
             if guidance != 1:

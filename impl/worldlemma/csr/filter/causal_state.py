@@ -32,7 +32,7 @@ from worldlemma.csr.filter.learner import Learner
 from worldlemma.csr.filter.printed import PrintedModel
 from worldlemma.csr.filter.quick import QuickStep
 from worldlemma.csr.filter.replaying import Replayed, replay_episodes
-from worldlemma.csr.filter.settings import DEFAULT_FEATURES, Feature, Settings
+from worldlemma.csr.filter.settings import Settings
 from worldlemma.csr.training import learning
 
 _UPDATES_BEFORE_JUDGING = 100  # the codes begin near zero, which is not a collapse
@@ -55,25 +55,9 @@ class CausalStateFilter:
     Args:
         obs_dim: Channels of an observation.
         action_dim: Length of an action, or the number of discrete actions. May be 0.
-        noise_std: The sensor noise, one value or one per channel. None estimates it in `fit`.
-        reward_noise_std: The noise on rewards. None leaves rewards as they are.
-        seed: Fixes every random choice. No global generator is used.
         device: Where to compute: the CPU by default, even beside a GPU, since a single step is
             quickest there. None picks CUDA when present.
-        variant: "corrected", or "paper" for the method as printed.
-        delta: The paper's noise intensity. It replaces both noise levels by that of step δ.
-        features: What the agent gets, in order: any of "observation" (denoised, standardised),
-            "memory" (the LSTM's output) and "causal" (the bisimulation codes).
-        denoise_observations: Whether to learn the observation denoiser.
-        bisimulation: Whether to learn the bisimulation codes.
-        score: "mixture" (default), "mlp" or "unet" (the paper's default).
-        loss: "likelihood" (default; the mixture only) or "two-term" (Eq. 5 corrected).
-        memory_dim: Width of the LSTM.
-        hidden_dim: Width of the perceptrons: 64, or the paper's 256.
-        causal_dim: Length of a bisimulation code, or of the paper's latent.
-        c_r: The metric's weight on rewards (Eq. 12).
-        c_t: The metric's weight on transitions.
-        learning_rate: Adam's: 3e-3, or the paper's 3e-4.
+        options: Any of `Settings`, which documents them: most often `noise_std` and `seed`.
     """
 
     def __init__(
@@ -81,49 +65,12 @@ class CausalStateFilter:
         obs_dim: int,
         action_dim: int,
         *,
-        noise_std: float | Sequence[float] | Array | None = None,
-        reward_noise_std: float | None = None,
-        seed: int = 0,
         device: str | torch.device | None = "cpu",
-        variant: str = "corrected",
-        delta: int | None = None,
-        features: Sequence[Feature] = DEFAULT_FEATURES,
-        denoise_observations: bool = True,
-        bisimulation: bool = True,
-        score: str | None = None,
-        loss: str | None = None,
-        memory_dim: int = 64,
-        hidden_dim: int | None = None,
-        causal_dim: int = 16,
-        c_r: float = 0.1,
-        c_t: float = 0.9,
-        learning_rate: float | None = None,
+        **options: Any,
     ) -> None:
-        self.obs_dim = checks.whole_number(obs_dim, "obs_dim", 1, checks.MAX_CHANNELS)
-        self.action_dim = checks.whole_number(action_dim, "action_dim", 0, checks.MAX_CHANNELS)
-        score, loss = checks.score_and_loss(variant, score, loss)
-        printed = variant == "paper"
-        usual_width, usual_rate = (256, 3e-4) if printed else (64, 3e-3)
-        self.settings = Settings(
-            obs_dim=self.obs_dim,
-            action_dim=self.action_dim,
-            noise_std=None if noise_std is None else tuple(checks.noise_levels(noise_std, obs_dim)),
-            reward_noise_std=reward_noise_std,
-            seed=checks.whole_number(seed, "seed", 0, 2**63 - 1),
-            variant=variant,
-            delta=delta,
-            features=(features,) if isinstance(features, str) else tuple(features or ()),
-            denoise_observations=bool(denoise_observations),
-            bisimulation=bool(bisimulation),
-            score=score,
-            loss=loss,
-            memory_dim=memory_dim,
-            hidden_dim=usual_width if hidden_dim is None else hidden_dim,
-            causal_dim=causal_dim,
-            c_r=c_r,
-            c_t=c_t,
-            learning_rate=usual_rate if learning_rate is None else learning_rate,
-        )
+        self.settings = Settings(obs_dim=obs_dim, action_dim=action_dim, **options)
+        self.obs_dim, self.action_dim = self.settings.obs_dim, self.settings.action_dim
+        printed = self.settings.variant == "paper"
         self.device = resolve_device(device)
         generator = torch.Generator().manual_seed(self.settings.seed)
         with learning(), seeded_weights(self.settings.seed):
@@ -325,7 +272,7 @@ class CausalStateFilter:
 
     def _quick_step(self) -> QuickStep | None:
         """The NumPy form of the model, if it has one. Renewed, as a copy's views go stale."""
-        if self.device.type != "cpu" or self.settings.score != "mixture":
+        if self.device.type != "cpu" or self.settings.network != "mixture":
             return None
         if isinstance(self.model, CorrectedModel) and self._quick[0] != self.revision:
             self._quick = self.revision, QuickStep(self.model)

@@ -58,13 +58,13 @@ class CorrectedModel(Model):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         obs_dim, action_dim, memory_dim = settings.obs_dim, settings.action_dim, settings.memory_dim
-        hidden, situation_dim = settings.hidden_dim, memory_dim + action_dim
+        hidden, situation_dim = settings.width, memory_dim + action_dim
 
         def diffusion(dim: int, condition_dim: int) -> AsynchronousDiffusion:
             network = score_network(
-                settings.score, dim, condition_dim, hidden=hidden, components=_COMPONENTS
+                settings.network, dim, condition_dim, hidden=hidden, components=_COMPONENTS
             )
-            return AsynchronousDiffusion(network, loss=settings.loss)
+            return AsynchronousDiffusion(network, loss=settings.objective)
 
         self.observation_units, self.action_units = Units(obs_dim), Units(action_dim)
         self.reward_units = Units(1)

@@ -56,7 +56,7 @@ class Learner:
             self.model.calibrate(episodes)
         self.model.identify(seen)
         for update, windows in enumerate(self._batches(seen, updates)):
-            rate = self.settings.learning_rate
+            rate = self.settings.rate
             if self.settings.variant != "paper":
                 rate = annealed(rate, update, updates)
             self._descend(self._batch(stack(windows)), rate)
@@ -84,7 +84,7 @@ class Learner:
         self._require_fit()
         if not isinstance(windows, Windows):
             raise InputError(f"Got a {type(windows).__name__}. Pass what sample_windows returns.")
-        return self._descend(self._batch(windows), self.settings.learning_rate)
+        return self._descend(self._batch(windows), self.settings.rate)
 
     def sample(self, episodes: Sequence[Episode]) -> list[Episode]:
         """One batch's worth of stretches."""

@@ -77,7 +77,7 @@ class Tracker:
             )
         self.filter, self.learn = filter, not filter.fitted if learn is None else learn
         self._warmup = checks.whole_number(warmup, "warmup", 50)
-        self._rate = checks.number_between(updates_per_step, "updates_per_step", 0, math.inf)
+        self._rate = checks.at_least(updates_per_step, "updates_per_step", 0)
         self._capacity = checks.whole_number(capacity, "capacity", self._warmup)
         self._action_space = action_space
         self._state = filter.initial_state(count)

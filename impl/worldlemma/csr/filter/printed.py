@@ -36,11 +36,13 @@ class PrintedModel(Model):
     def __init__(self, settings: Settings, generator: torch.Generator) -> None:
         super().__init__(settings)
         self.generator = generator
-        latent_dim, hidden = settings.causal_dim, settings.hidden_dim
+        latent_dim, hidden = settings.causal_dim, settings.width
 
         def diffusion(dim: int, noise_std: float | None) -> AsynchronousDiffusion:
             condition_dim = latent_dim + settings.action_dim + 1
-            network = score_network(settings.score, dim, condition_dim, hidden=hidden, components=3)
+            network = score_network(
+                settings.network, dim, condition_dim, hidden=hidden, components=3
+            )
             model = AsynchronousDiffusion(network, loss="printed", masking=PAPER_MASKING)
             from_noise = SCHEDULE.delta(noise_std) if noise_std else PAPER_DELTA
             model.set_delta(settings.delta or from_noise)
