@@ -11,7 +11,7 @@ Shape letters: N clips, T time, B batch, A actions, E features, Z latent, S stat
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
@@ -203,6 +203,15 @@ class EventReplay(Protocol):
         """
 
 
+@runtime_checkable
+class NotingReplay(Protocol):
+    """A replay that says what it assumed or skipped. Read its notes after sampling."""
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """They grow as samples meet damage."""
+
+
 @dataclass(frozen=True)
 class Series:
     """One logged quantity, sorted by step. Steps count as the checkpoints' do."""
@@ -294,3 +303,10 @@ class Run:
     """The logged losses and gradient norms, by the trainer's names for them."""
     settings: Mapping[Role, Setting] = field(default_factory=dict)
     """Those that the trainer has."""
+    origin: str | None = None
+    """Stays the same while one training goes on or is resumed, and differs for another training
+    in the same folder. None until the run shows it."""
+    log_scale: int = 1
+    """The factor by which the steps in the trainer's logs exceed those of its checkpoints."""
+    late_notes: Sequence[str] = ()
+    """Notes that grow as checkpoints are loaded, such as a setting that the data settled."""

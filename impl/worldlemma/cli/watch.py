@@ -3,40 +3,51 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from worldlemma._core.errors import InputError
 
+if TYPE_CHECKING:
+    from worldlemma.runs.keeping import Keeper
+
+_SAVING_SECONDS = 120
+"""An incomplete file that changed this recently may be a save in progress."""
+
 
 def watch(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder the trainer logs to.")],
+    to: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Keep the copies here, outside the run.")
+    ] = None,
     once: Annotated[bool, typer.Option("--once", help="Keep what is there now, and stop.")] = False,
     interval: Annotated[float, typer.Option(help="Seconds between looks.")] = 2.0,
 ) -> None:
     """Keep each complete checkpoint of a run, before its trainer deletes or overwrites it.
 
-    The copies go in a folder named worldlemma-kept inside the run, where `audit` finds them.
-    Stop with Ctrl-C.
+    The copies go in a folder named worldlemma-kept inside the run, or in the one given with --to.
+    `audit` finds them in either. Stop with Ctrl-C.
     """
+    from worldlemma.runs.keeping import Keeper
     from worldlemma.runs.trainers import run_folder
 
     if not 0 < interval <= 86400:
         raise InputError(f"--interval is {interval}. Give seconds, above 0 and within a day.")
     folder = run_folder(run)
-    said: set[str] = set()
+    keeper, said = Keeper(folder, to), set[str]()
     try:
-        while _look(folder, said, once=once) and not once:
+        while _look(folder, keeper, said, once=once) and not once:
             time.sleep(interval)
     except KeyboardInterrupt:
         print("Stopped watching.")
 
 
-def _look(folder: Path, said: set[str], *, once: bool) -> bool:
+def _look(folder: Path, keeper: Keeper, said: set[str], *, once: bool) -> bool:
     """Keep what is new, and tell whether to look again. Each other remark is made once."""
-    from worldlemma.runs.kept import keep_new
+    from worldlemma.runs.formats.limits import reading
     from worldlemma.runs.trainers import NotARunError, detect
 
     def say(remark: str) -> None:
@@ -45,24 +56,40 @@ def _look(folder: Path, said: set[str], *, once: bool) -> bool:
             print(remark, flush=True)
 
     try:
-        trainer = detect(folder, {})
+        with reading(folder):
+            trainer = detect(folder, {})
+            if trainer.keeps_all:
+                say(f"{folder} is a run of {trainer.title}, which keeps every checkpoint already.")
+                return False
+            if not once:
+                say(f"Watching the {trainer.name} run in {trainer.folder}. Stop with Ctrl-C.")
+            if not keeper.leave_pointer(trainer):
+                say(f"{folder} cannot record where its copies are. Give `audit` them with --kept.")
+            kept = 0
+            for saved in keeper.keep_new(trainer):
+                kept += 1
+                print(f"Kept step {saved.step} as {saved.path}", flush=True)
     except InputError as error:
         # A trainer that is starting, or restarting, may not have written its settings yet.
         if once or not (said or isinstance(error, NotARunError)):
             raise
         say(f"Waiting. {error}")
         return True
-    if trainer.keeps_all:
-        say(f"{folder} is a run of {trainer.title}, which keeps every checkpoint already.")
-        return False
-    if not once:
-        say(f"Watching the {trainer.name} run in {trainer.folder}. Stop with Ctrl-C.")
-    kept = 0
-    for saved in keep_new(trainer):
-        kept += 1
-        print(f"Kept step {saved.step} as {saved.path}", flush=True)
     for _, reason in trainer.unreadable:
         say(f"Not kept: {reason}")
-    if once and not kept:
+    if not once:
+        for reason in keeper.unwritten:
+            say(f"Not kept yet, and tried again at every look: {reason}")
+        return True
+    damaged = [why for path, why in trainer.unreadable if not (keeper.safe and _is_recent(path))]
+    if failed := keeper.unwritten + damaged:
+        raise InputError(f"{len(failed)} checkpoint(s) could not be kept. {failed[0]}")
+    if not kept:
         say("No new checkpoint to keep.")
     return True
+
+
+def _is_recent(path: Path) -> bool:
+    with suppress(OSError):
+        return time.time() - path.stat().st_mtime < _SAVING_SECONDS
+    return True  # the trainer has just removed it

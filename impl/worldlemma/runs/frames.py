@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -16,14 +16,20 @@ from worldlemma.protocols import Clips, Replay
 from worldlemma.runs.formats import limits
 from worldlemma.runs.formats.arrays import StoredArray, list_arrays
 from worldlemma.runs.formats.limits import reading, require_within
-from worldlemma.runs.replay import Arrays, Columns, Segment, SegmentReplay
-from worldlemma.runs.trainers.official import CHUNK_NAME
+from worldlemma.runs.replay import Arrays, Columns, Segment
+from worldlemma.runs.sampling import SegmentReplay
+from worldlemma.runs.trainers.official.chunks import CHUNK_NAME
 
 _FRAME_KEYS = ("frames", "image", "images", "rgb", "pixels", "observation", "observations", "obs")
 _LEADING_ACTION_KEYS = ("prev_action", "prev_actions")
 _ACTION_KEYS = (*_LEADING_ACTION_KEYS, "action", "actions")
 _REWARD_KEYS = ("reward", "rewards")
 _FIRST_KEYS = ("is_first", "episode_starts")
+_ENDING_KEYS = {
+    "is_terminal": ("is_terminal", "terminated", "terminations", "terminal", "terminals"),
+    "is_last": ("is_last", "done", "dones"),
+    "truncated": ("truncated", "truncations", "timeouts"),
+}
 _MOST_COLOURS = 4
 _MOST_CLASSES = 4096
 
@@ -42,7 +48,8 @@ def load_frames(
     Clips are longer than one step only if the file has actions, and rewards are NaN if it has none.
 
     Args:
-        path: The file. An .npz may also hold `actions`, `rewards` and `is_first`.
+        path: The file. An .npz may also hold `actions`, `rewards`, `is_first`, `is_last`
+            and `is_terminal`.
         key: The array of frames, where an .npz has several and no usual name settles it.
         channels: Where the colour axis is, if the shape does not show it.
         action_follows: Whether action t was taken after frame t, rather than led to it. By
@@ -58,10 +65,12 @@ def load_frames(
         if file.read(2) not in (b"PK", b"\x93N"):
             raise InputError(f"{path} is not an .npy or .npz file. Save frames with numpy.save.")
     stored = list_arrays(path)
-    arrays = {"frames": stored[_frames_key(path, stored, key)]}
+    frames_key = _frames_key(path, stored, key)
+    arrays = {"frames": stored[frames_key]}
     named = {"action": _ACTION_KEYS, "reward": _REWARD_KEYS, "is_first": _FIRST_KEYS}
     found = {role: name for role, names in named.items() if (name := _first_of(stored, names))}
     arrays, chain_length = _end_to_end(path, arrays | {r: stored[n] for r, n in found.items()})
+    notes = _add_endings(path, stored, arrays, stored[frames_key].shape)
     rows, frames = arrays["frames"].shape[0], arrays["frames"]
     if chunk_name := CHUNK_NAME.fullmatch(path.name):  # later rows may be uninitialised memory
         rows = chain_length = min(rows, int(chunk_name["length"]))
@@ -71,6 +80,11 @@ def load_frames(
     if action_follows is None:
         leads = found.get("action") in _LEADING_ACTION_KEYS or _starts_without_action(arrays, rows)
         action_follows = not leads
+        if action_follows and "action" in arrays:
+            notes.append(
+                f"Each action in {path.name} is assumed to follow the frame in its row. Name the "
+                "array prev_action if it led to that frame."
+            )
     are_images = len(frames.shape) > 2
     columns = Columns(
         images=("frames",) if are_images else (),
@@ -78,6 +92,7 @@ def load_frames(
         actions=("action",) if "action" in arrays else (),
         reward="reward" if "reward" in arrays else None,
         is_first="is_first" if "is_first" in arrays else None,
+        is_last=("is_last",) if "is_last" in arrays else ("is_terminal", "truncated"),
         widths={"action": _action_width(arrays.get("action"), rows)},
         action_follows=action_follows,
         channels_first=are_images and _channels_first(path, frames.shape, channels),
@@ -86,18 +101,34 @@ def load_frames(
         chain_length = rows
     chains = [[Segment(path, arrays.copy, chain_length, i)] for i in range(0, rows, chain_length)]
     replay = SegmentReplay(chains, lambda _: columns)
-    return _Frames(path, replay, columns, _white_level(frames, rows) if are_images else None)
+    white = _white_level(frames, rows) if are_images else None
+    return _Frames(path, replay, bool(columns.actions), white, notes)
 
 
 class _Frames:
     """A replay whose frames are put on one scale."""
 
-    def __init__(self, path: Path, replay: Replay, columns: Columns, white: int | None) -> None:
-        self._path, self._replay, self._columns, self._white = path, replay, columns, white
+    def __init__(
+        self, path: Path, replay: SegmentReplay, linked: bool, white: int | None, notes: list[str]
+    ) -> None:
+        self._path, self._replay, self._linked = path, replay, linked
+        self._white, self._notes = white, notes
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What was assumed or left out."""
+        return (*self._notes, *self._replay.notes)
 
     def sample(self, count: int, length: int, seed: int) -> Clips:
         """Up to `count` clips. Without actions, nothing links frames, so clips have one step."""
-        clips = self._replay.sample(count, length if self._columns.actions else 1, seed)
+        return self._scaled(self._replay.sample(count, length if self._linked else 1, seed))
+
+    def sample_events(self, count: int, length: int, seed: int) -> Clips | None:
+        """Up to `count` clips that each end on a terminal frame or a rare reward."""
+        clips = self._replay.sample_events(count, length if self._linked else 1, seed)
+        return clips and self._scaled(clips)
+
+    def _scaled(self, clips: Clips) -> Clips:
         values = clips.observations
         if values.dtype == np.uint8:
             return clips
@@ -118,7 +149,16 @@ def _first_of(stored: Arrays, names: Iterable[str]) -> str | None:
 
 
 def _frames_key(path: Path, stored: Arrays, key: str | None) -> str:
-    others = (*_ACTION_KEYS, *_REWARD_KEYS, *_FIRST_KEYS, "stepid", "id", "deter", "stoch")
+    others: tuple[str, ...] = (
+        *_ACTION_KEYS,
+        *_REWARD_KEYS,
+        *_FIRST_KEYS,
+        "stepid",
+        "id",
+        "deter",
+        "stoch",
+    )
+    others += tuple(name for names in _ENDING_KEYS.values() for name in names)
     ranks = {
         name: len(array.shape)
         for name, array in stored.items()
@@ -165,6 +205,22 @@ def _end_to_end(path: Path, arrays: dict[str, StoredArray]) -> tuple[dict[str, S
     if episodic:
         arrays = {k: a.reshaped(math.prod(lead), *a.shape[2:]) for k, a in arrays.items()}
     return arrays, lead[-1]
+
+
+def _add_endings(
+    path: Path, stored: Arrays, arrays: dict[str, StoredArray], shape: tuple[int, ...]
+) -> list[str]:
+    """Add the flags that end episodes to `arrays`, and note any that do not fit the frames."""
+    notes, rows = [], arrays["frames"].shape[0]
+    for role, names in _ENDING_KEYS.items():
+        if (name := _first_of(stored, names)) is None:
+            continue
+        flags = stored[name]
+        if flags.shape[:1] == shape[:1] and math.prod(flags.shape) == rows and not flags.axes:
+            arrays[role] = flags.reshaped(rows)
+        else:
+            notes.append(f"Left out {name} in {path.name}, which is not one flag for each frame.")
+    return notes
 
 
 def _channels_first(path: Path, shape: tuple[int, ...], channels: str | None) -> bool:

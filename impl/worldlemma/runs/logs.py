@@ -1,62 +1,140 @@
-"""Returns from the trainers' logs: JSON lines and TensorBoard events."""
+"""Returns and losses from the trainers' logs: JSON lines and TensorBoard events."""
 
 from __future__ import annotations
 
+import hashlib
+import math
+import re
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from worldlemma._core.errors import InputError
 from worldlemma._core.json_lines import is_number, read_rows
-from worldlemma.protocols import Returns
+from worldlemma.protocols import Returns, Series
 from worldlemma.runs.formats.limits import reading
+from worldlemma.tables.history import follow
+
+Row = Mapping[str, Any]
 
 ACTIONS = "the agent's actions"
 """What most trainers' steps count."""
+TRAINING_EPISODE = "one training episode"
+
+_NOT_FINITE = {None: math.nan, "inf": math.inf, "-inf": -math.inf}  # as strict JSON spells them
 
 
-def read_jsonl_returns(
-    path: Path,
-    key: str,
-    *,
-    entry: str = "one training episode",
-    unit: str = ACTIONS,
-    repeat: int = 1,
-    notes: list[str] | None = None,
-) -> Returns | None:
-    """The values logged under `key`, or None if there are none.
+class Log:
+    """The rows of one log that describe the training that went on, read in one pass.
 
     Args:
-        path: A log whose rows are {"step": N, key: value, ...}. It need not exist.
-        key: The name of the return.
-        entry: What one value is, for `Returns.source`.
-        unit: What the checkpoints' steps count, for the same.
-        repeat: The factor by which the log's steps exceed the checkpoints'.
-        notes: Receives a sentence for each kind of row that was left out.
+        name: What a reader knows the log by.
+        rows: Each is {"step": N, key: value, ...}, in the order of writing.
+        notes: Receives a sentence for each kind of row that is left out.
+        returns: The keys that may hold returns.
+        losses: A pattern for the keys of losses and gradient norms.
+        scale: The factor by which the log's steps exceed the checkpoints'.
+        reached: The step of the newest checkpoint.
+
+    Attributes:
+        start: The first step of this training, or None if nothing is logged.
+        resumed: Whether its steps went back to an earlier one.
     """
-    if not path.is_file():
-        return None
-    rows = ((int(row["step"]) // repeat, row.get(key)) for row in read_rows(path, notes))
-    scale = f", at its logged step over the action repeat of {repeat}" if repeat > 1 else ""
-    source = f"{path.name}, {key}: each entry is {entry}{scale}; steps count {unit}"
-    return _last_history(rows, source, notes)
+
+    def __init__(
+        self,
+        name: str,
+        rows: Iterable[Row],
+        notes: list[str],
+        *,
+        returns: tuple[str, ...],
+        losses: str,
+        scale: int = 1,
+        reached: int = 0,
+    ) -> None:
+        self._name, self._notes, self._scale, self.reached = name, notes, scale, reached
+        self._columns: dict[str, dict[int, Any]] = defaultdict(dict)
+        self._is_loss = re.compile(losses).fullmatch
+        wanted: dict[str, bool] = dict.fromkeys(returns, True)
+        steps = []
+        for index, row in enumerate(rows):
+            steps.append(int(row["step"]) // scale)
+            for key, value in row.items():
+                if key not in wanted:
+                    wanted[key] = bool(self._is_loss(key))
+                if wanted[key]:
+                    self._columns[key][index] = value
+        self._steps = np.array(steps, np.int64)
+        history = follow(self._steps, reached)
+        if history.interleaved:
+            raise InputError(
+                f"Several trainings wrote to {name} at once. Give each a folder of its own."
+            )
+        self._stands, self.resumed = history.stands, history.resumed
+        self.start = int(self._steps[self._stands].min()) if self._stands.any() else None
+        if history.restart is not None:
+            notes.append(f"{name} holds several trainings. Only the last one's rows are used.")
+        elif left_out := int((~self._stands).sum()):
+            cause = "a resume abandoned" if history.resumed else "were logged out of turn"
+            notes.append(f"Left out {left_out} row(s) of {name} that {cause}.")
+
+    def returns(
+        self, key: str, *, entry: str = TRAINING_EPISODE, unit: str = ACTIONS, as_logged: str = ""
+    ) -> Returns | None:
+        """The values under `key`, if any. `entry` says what one is, and `unit` what a step is."""
+        logged = self._series(key)
+        finite = np.isfinite(logged.values)
+        if unusable := int((~finite).sum()):
+            self._notes.append(f"Left out {unusable} logged return(s) that are not finite numbers.")
+        if not finite.any():
+            return None
+        if self._scale > 1:
+            entry += f", at its logged step over the action repeat of {self._scale}"
+        source = f"{self._name}, {as_logged or key}: each entry is {entry}; steps count {unit}"
+        return Returns(logged.steps[finite], logged.values[finite], source)
+
+    def losses(self) -> dict[str, Series]:
+        """The losses and gradient norms, with any values that are not finite."""
+        found = {key: self._series(key) for key in list(self._columns) if self._is_loss(key)}
+        return {key: series for key, series in found.items() if len(series.steps)}
+
+    @property
+    def origin(self) -> str | None:
+        """A digest of the first losses, which tells this training from any other."""
+        losses = self.losses()
+        if not losses:
+            return None
+        step = min(series.steps[0] for series in losses.values())
+        first = sorted((k, float(s.values[0])) for k, s in losses.items() if s.steps[0] == step)
+        return hashlib.sha256(repr((int(step), first)).encode()).hexdigest()[:16]
+
+    def _series(self, key: str) -> Series:
+        column = self._columns.get(key, {})
+        rows = [index for index in column if self._stands[index]]
+        rows.sort(key=self._steps.__getitem__)
+        return Series(self._steps[rows], np.array([_number(column[i]) for i in rows], np.float64))
 
 
-def read_event_returns(
-    paths: Sequence[Path], tag: str, *, entry: str, notes: list[str] | None = None
-) -> Returns | None:
-    """The scalars under `tag` in TensorBoard event files, given oldest first."""
-    rows = (row for path in paths for row in _scalars(path, tag, notes))
-    source = f"TensorBoard events, {tag}: each entry is {entry}; steps count {ACTIONS}"
-    return _last_history(rows, source, notes)
+def _number(value: Any) -> float:
+    if is_number(value) or type(value) is float:
+        return float(value)
+    return _NOT_FINITE.get(str(value), math.nan)
 
 
-def _scalars(path: Path, tag: str, notes: list[str] | None) -> Iterator[tuple[int, float]]:
-    """Walk the records by their lengths, and verify and parse only those that mention `tag`.
+def jsonl_rows(path: Path, notes: list[str] | None = None) -> Iterator[Row]:
+    """The rows of a JSON-lines log, which need not exist."""
+    return read_rows(path, notes) if path.is_file() else iter(())
 
-    TensorBoard's own loader checksums every record in Python, which takes minutes with videos.
+
+def event_rows(path: Path, tags: tuple[str, ...], notes: list[str]) -> Iterator[Row]:
+    """The scalars of a TensorBoard file whose tags start with one of `tags`.
+
+    Records are walked by their lengths, and only those that mention a tag are verified and
+    parsed. TensorBoard's own loader checksums them all in Python, which takes minutes with videos.
     """
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
@@ -72,41 +150,15 @@ def _scalars(path: Path, tag: str, notes: list[str] | None) -> Iterator[tuple[in
                 file.seek(length + 4, 1)
                 continue
             record, checksum = file.read(length), file.read(4)
-            if tag.encode() not in record:
+            if not any(tag.encode() in record for tag in tags):
                 continue
             if checksum != struct.pack("<I", masked_crc32c(record)):
                 intact = False
                 continue
             event = Event.FromString(record)
             for value in event.summary.value:
-                if value.tag == tag and value.HasField("simple_value") and event.step >= 0:
-                    yield event.step, value.simple_value
-    if not intact and notes is not None:
+                is_scalar = value.HasField("simple_value") and event.step >= 0
+                if is_scalar and value.tag.startswith(tags):
+                    yield {"step": event.step, value.tag: value.simple_value}
+    if not intact:
         notes.append(f"Skipped the torn or damaged records of {path.name}.")
-
-
-def _last_history(
-    rows: Iterable[tuple[int, Any]], source: str, notes: list[str] | None
-) -> Returns | None:
-    """Keep the history that training went on from: a step that goes back undoes later entries."""
-    kept: list[tuple[int, float]] = []
-    undone = unusable = 0
-    for step, value in rows:
-        while kept and kept[-1][0] > step:
-            kept.pop()
-            undone += 1
-        if is_number(value):
-            kept.append((step, value))
-        elif value is not None:
-            unusable += 1
-    if undone and notes is not None:
-        notes.append(
-            f"The logged steps go back, as after a resume: left out {undone} return(s) "
-            "from the stretch of training that was abandoned."
-        )
-    if unusable and notes is not None:
-        notes.append(f"Left out {unusable} logged return(s) that are not finite numbers.")
-    if not kept:
-        return None
-    steps, values = zip(*kept, strict=True)
-    return Returns(np.array(steps, np.int64), np.array(values, np.float64), source)

@@ -6,12 +6,13 @@ import reprlib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from worldlemma._core.errors import InputError
+from worldlemma.protocols import Setting
 from worldlemma.runs.formats import limits
 from worldlemma.runs.formats.limits import reading, require_within
 
@@ -54,7 +55,7 @@ class Settings:
         if value is None and (value := default) is None:
             raise InputError(f"{self._origin} lacks {self._prefix}{name}. Restore the setting.")
         try:
-            return _adapter(kind).validate_python(value)  # type: ignore[no-any-return]
+            return cast(T, _adapter(cast(type, kind)).validate_python(value))
         except ValidationError:
             raise self.refuse(name, f"It should be of type {kind.__name__}.") from None
 
@@ -83,6 +84,14 @@ class Settings:
                 "Audit any other model through audit_encoder.",
             )
         return choices[value]
+
+    def described(self, name: str, default: float | str) -> Setting:
+        """A setting as a remedy names it. Its value is None if it is absent or unusable."""
+        kind: type[Any] = str if isinstance(default, str) else float
+        try:
+            return Setting(name, self.get(name, kind), default)
+        except InputError:
+            return Setting(name, None, default)
 
     def refuse(self, name: str, remedy: str) -> InputError:
         """The error for a setting whose value cannot be used."""

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 from worldlemma._core.errors import InputError
-from worldlemma.protocols import Encoder, Replay, Returns
+from worldlemma.protocols import Encoder, Replay, Returns, Role, Setting
 from worldlemma.runs.formats.checkpoint_file import CheckpointFile
 from worldlemma.runs.formats.limits import reading
+from worldlemma.runs.logs import Log
 from worldlemma.runs.settings import Settings
 
 T = TypeVar("T")
 
 STORE = "worldlemma-kept"
 """The folder, inside a run's, in which `watch` keeps its copies."""
+SEES_REWARD = (
+    "The encoder is given the reward, so the reward error is not comparable with that of other "
+    "trainers."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,10 @@ class Saved:
     """The file's `stamp` from before its step was read."""
     estimated: bool = False
     """Whether the step was worked out from a log, so that a later listing may differ."""
+    updates: int | None = None
+    """Where a record tells. Otherwise `Trainer.updates` does."""
+    verify: Callable[[], None] | None = field(default=None, compare=False)
+    """Raises `InputError` if the file is no longer what was kept."""
 
 
 def stamp(path: Path) -> tuple[int, int]:
@@ -64,12 +74,22 @@ def from_newest(checkpoints: Sequence[Saved], read: Callable[[CheckpointFile], T
     raise errors[0]
 
 
+def optimiser_steps(file: CheckpointFile, optimiser: object) -> int | None:
+    """How many steps a torch optimiser with this saved state has taken."""
+    state = optimiser.get("state") if isinstance(optimiser, dict) else None
+    if not isinstance(state, dict):
+        return None
+    first = next(iter(state.values()), {"step": 0})  # it has no state before its first step
+    return file.count(first.get("step")) if isinstance(first, dict) else None
+
+
 class Trainer(ABC):
     """One trainer's run folder.
 
     Attributes:
         notes: What has been assumed or left out so far.
         unreadable: The checkpoints that `saved` could not list, each with the reason.
+        late_notes: What loading a checkpoint has shown.
     """
 
     title: ClassVar[str]
@@ -78,12 +98,17 @@ class Trainer(ABC):
     """The file that its folders are best known by."""
     checkpoints: ClassVar[tuple[str, ...]]
     """Patterns for the files that hold weights, complete or not."""
+    rolling: ClassVar[str | None] = None
+    """A regular expression for those of its own saves that it resumes from, whose steps therefore
+    only rise within one training."""
     keeps_all: ClassVar[bool] = False
     """Whether it never discards a checkpoint, so that `watch` has nothing to do."""
     assumable: ClassVar[tuple[str, ...]] = ()
     """The settings that the trainer does not save, which a user may therefore supply."""
     name: str
     task: str | None = None
+    log_scale = 1
+    """The factor by which its logs' steps exceed its checkpoints'."""
 
     @classmethod
     @abstractmethod
@@ -98,9 +123,11 @@ class Trainer(ABC):
                 f"The settings that can be supplied for its trainer are: {known}."
             )
         self.folder = folder
+        self._supplied = assume
         self.assumed = Settings(assume, "assume")
         self.notes = [f"As supplied, {name} is {value}." for name, value in assume.items()]
         self.unreadable: list[tuple[Path, str]] = []
+        self.late_notes: list[str] = []
 
     def saved(self) -> list[Saved]:
         """The complete checkpoints that the trainer has in the folder now."""
@@ -114,6 +141,23 @@ class Trainer(ABC):
                 self.unreadable.append((path, str(error)))
         return found
 
+    def source(self, checkpoint: Saved) -> str:
+        """Where one of those lies within the folder."""
+        return checkpoint.path.relative_to(self.folder).as_posix()
+
+    def resumes_from(self, source: str) -> bool:
+        """Whether the file is one of the trainer's `rolling` saves, rather than a user's copy."""
+        return bool(self.rolling and re.fullmatch(self.rolling, source))
+
+    def read_log(self, checkpoints: Sequence[Saved]) -> Log | None:
+        """Its `log`, or None and a note. A run is still worth auditing without one."""
+        own = [saved for saved in checkpoints if self.resumes_from(self.source(saved))]
+        try:
+            return self.log(max((saved.step for saved in own), default=0))
+        except InputError as error:
+            self.notes.append(f"The logged returns and losses are not used. {error}")
+            return None
+
     @abstractmethod
     def _step(self, path: Path) -> tuple[int, bool]:
         """A checkpoint's step and whether that is an estimate. Raises if it is incomplete."""
@@ -122,10 +166,30 @@ class Trainer(ABC):
     def loader(self, checkpoints: Sequence[Saved]) -> Callable[[Path], Encoder]:
         """The function that builds the model of any of `checkpoints`."""
 
-    @abstractmethod
     def replay(self, checkpoints: Sequence[Saved]) -> Replay | None:
         """The stored experience. The checkpoints tell which of its columns the model reads."""
+        return None
 
-    @abstractmethod
-    def returns(self) -> Returns | None:
-        """The logged returns."""
+    def log(self, reached: int) -> Log | None:
+        """Its log, given the step of the newest checkpoint."""
+        return None
+
+    def returns(self, log: Log) -> Returns | None:
+        """The returns in that log."""
+        return None
+
+    def settings(self, checkpoints: Sequence[Saved]) -> dict[Role, Setting]:
+        """The settings that a remedy may name."""
+        return {}
+
+    def updates(self, checkpoint: Saved) -> int | None:
+        """How many gradient steps the model has had."""
+        return None
+
+    def revised_step(self, checkpoint: Saved, source: str) -> int:
+        """The step of a kept copy of `source`, which the log may tell better by now."""
+        return checkpoint.step
+
+    def predecessors(self) -> list[tuple[Trainer, int]]:
+        """The folders that this run was resumed from, oldest first, each with its last step."""
+        return []

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from worldlemma._core.errors import InputError
-from worldlemma.protocols import Returns
 from worldlemma.tables.cells import is_missing
-from worldlemma.tables.table import Table, read_table
+from worldlemma.tables.table import Table
 
 Repeats = Literal["refuse", "first", "last", "mean"]
 """What to do where one step has different values in one column."""
 
-_STEP_NAMES = ("step", "steps", "global step", "env step", "env steps", "environment steps")
-_OTHER_STEP_NAMES = ("timestep", "timesteps", "total timesteps", "training step", "checkpoint")
+_STEP_NAMES = (
+    *("step", "steps", "global step", "env step", "env steps", "environment steps"),
+    *("total timesteps", "total steps"),
+)
+_OTHER_STEP_NAMES = ("timestep", "timesteps", "training step", "checkpoint")
 _RETURN_NAMES = (
     ("return", "returns"),
     ("episode return", "episodic return", "mean return", "eval return", "train return"),
@@ -27,7 +29,8 @@ _RETURN_NAMES = (
     ("reward",),
     ("value",),
 )
-_SERIES_LABELS = ("run", "seed", "tag", "metric")
+_NO_RETURN = re.compile(r"loss|grad|imag|pred|report|length|_len|entropy|fps|learning.?rate", re.I)
+_OF_EPISODES = re.compile(r"episod|eval|rollout|test", re.I)
 
 
 @dataclass(frozen=True)
@@ -42,16 +45,45 @@ def find_steps(table: Table, name: str | None) -> int:
     """The column of steps: the one called `name`, or by default any usual name for it."""
     if name is not None:
         return table.find(name, option="--step-column")
-    # Weights & Biases counts its own "Step" beside the trainer's, so neither name wins.
+    # Weights & Biases numbers its own rows, as `_step` and in its exports as "Step".
+    leaves = [name.rpartition(" - ")[2] for name in table.names]
+    exported = "_step" in leaves or any(leaf.endswith("__MIN") for leaf in leaves)
+    counters = {"_step", "Step"} if exported else set()
+    without = _hiding(table, [leaf in counters for leaf in leaves])
+    found = _step_columns(without) or _step_columns(table)
+    return table.choose(found, "step", option="--step-column")
+
+
+def _step_columns(table: Table) -> list[int]:
     found = sorted({index for usual in _STEP_NAMES for index in table.matching(usual)})
-    return table.choose(found or table.matching(*_OTHER_STEP_NAMES), "step", option="--step-column")
+    return found or table.matching(*_OTHER_STEP_NAMES)
 
 
 def find_returns(table: Table, name: str | None) -> int:
     """The column of returns: the one called `name`, or by default any usual name for it."""
-    choices = _RETURN_NAMES if name is None else ((name,),)
-    found = next(filter(None, (table.matching(*names) for names in choices)), [])
-    return table.choose(found, name or "return", option="--return-column")
+    if name is not None:
+        return table.find(name, option="--return-column")
+    plausible = _hiding(table, [_is_other_quantity(name) for name in table.names])
+    found = next(filter(None, (plausible.matching(*names) for names in _RETURN_NAMES)), [])
+    return table.choose(found, "return", option="--return-column")
+
+
+def names_no_return(tag: str) -> bool:
+    """Whether a logger's tag plainly names something else, such as train/loss/value."""
+    return bool(_NO_RETURN.search(tag)) or not re.search("(?i)ret|rew|score", tag)
+
+
+def _is_other_quantity(name: str) -> bool:
+    """Under a prefix, `value` is the critic's, and `reward` a loss unless it is an episode's."""
+    prefix, _, leaf = name.rpartition(" - ")[2].lower().rpartition("/")
+    vague = leaf == "value" or (leaf == "reward" and not _OF_EPISODES.search(prefix))
+    return bool(prefix) and (vague or bool(_NO_RETURN.search(prefix)))
+
+
+def _hiding(table: Table, hidden: Sequence[bool]) -> Table:
+    """The table with some columns left nameless, so that no name finds them."""
+    names = ("" if hide else name for name, hide in zip(table.names, hidden, strict=True))
+    return replace(table, names=tuple(names))
 
 
 def series_by_step(
@@ -61,7 +93,7 @@ def series_by_step(
 
     Rows that agree, or that fill each other's empty cells, merge whatever `repeats` says.
     """
-    table = _with_values(table, [steps, *columns.values()])
+    table = with_values(table, [steps, *columns.values()])
     unique, position = np.unique(table.steps(steps), return_inverse=True)
     values = {}
     for name, column in columns.items():
@@ -85,41 +117,7 @@ def series_by_step(
     return Series(unique, values)
 
 
-def read_returns(
-    path: str | Path,
-    *,
-    step_column: str | None = None,
-    return_column: str | None = None,
-    decimal: str | None = None,
-) -> Returns:
-    """Read one run's returns from a table. Rows without a return are passed over.
-
-    Several returns at one step are several episodes. Where no step has two different returns,
-    a repeated row is a copy and counts once.
-    """
-    table = read_table(path, decimal=decimal)
-    step_index, return_index = find_steps(table, step_column), find_returns(table, return_column)
-    table = _with_values(table, [return_index])
-    for label in table.matching(*_SERIES_LABELS):
-        if len(kinds := sorted(set(table.labels(label)))) > 1:
-            raise InputError(
-                f"{table.path} mixes several series: column {table.names[label]!r} holds both "
-                f"{kinds[0]!r} and {kinds[1]!r}. Keep only the rows of one run's returns."
-            )
-    steps, values = table.steps(step_index), table.numbers(return_index, finite=True)
-    order = np.lexsort((values, steps))
-    steps, values = steps[order], values[order]
-    repeated = np.diff(steps) == 0
-    if not np.diff(values)[repeated].any():
-        first = np.concatenate([[True], ~repeated])
-        steps, values = steps[first], values[first]
-    source = f"{table.path.name}, column {table.names[return_index]!r}; one entry is one row"
-    if table.notes:
-        source += f". {' '.join(table.notes).removesuffix('.')}"
-    return Returns(steps, values, source)
-
-
-def _with_values(table: Table, columns: Sequence[int]) -> Table:
+def with_values(table: Table, columns: Sequence[int]) -> Table:
     """The rows that have something in at least one of these columns."""
     cells = zip(*(table.columns[column] for column in columns), strict=True)
     rows = [row for row, found in enumerate(cells) if not all(map(is_missing, found))]

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -101,9 +101,10 @@ class Table:
         """The columns in which numbers are at least as common as words."""
         found = []
         for index, cells in enumerate(self.columns):
-            sample = [
-                cell for cell in cells[:: len(cells) // _CELLS_SAMPLED + 1] if not is_missing(cell)
-            ]
+            filled = [cell for cell in cells if cell]
+            spread = filled[:: len(filled) // _CELLS_SAMPLED + 1]
+            sample = [cell for cell in spread if not is_missing(cell)]
+            sample = sample or list(islice(filterfalse(is_missing, filled), _CELLS_SAMPLED))
             if sample and 2 * sum(bool(marks_that_fit(cell)) for cell in sample) >= len(sample):
                 found.append(index)
         return found

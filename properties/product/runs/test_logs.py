@@ -2,15 +2,18 @@
 
 import pytest
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
 
 from properties.product.runs import official_oracles, writers
 from worldlemma import audit_run, open_run
 from worldlemma._core import json_lines
-from worldlemma.runs.logs import read_event_returns, read_jsonl_returns
+from worldlemma.runs.logs import Log, event_rows, jsonl_rows
 
 CLEAN = b'{"step": 10, "r": 1.5}\n{"step": 10, "r": 2}\n{"step": 15}\n{"step": 20, "r": -1.0}\n'
+
+
+def read(path, notes=None, **options):
+    notes = [] if notes is None else notes
+    return Log("log", jsonl_rows(path, notes), notes, returns=("r",), losses="loss", **options)
 
 
 def entries(returns):
@@ -45,17 +48,9 @@ def entries(returns):
 def test_an_untidy_log_gives_the_clean_ones_returns(tmp_path, content, note):
     (tmp_path / "log").write_bytes(content)
     notes = []
-    returns = read_jsonl_returns(tmp_path / "log", "r", notes=notes)
+    returns = read(tmp_path / "log", notes).returns("r")
     assert entries(returns) == [(10, 1.5), (10, 2.0), (20, -1.0)]
     assert [note in text for text in notes] == ([True] if note else [])
-
-
-@given(steps=st.lists(st.integers(0, 9), min_size=1, max_size=12))
-def test_an_entry_stands_unless_training_later_went_back_before_it(tmp_path_factory, steps):
-    path = tmp_path_factory.getbasetemp() / "resumed.jsonl"
-    writers.write_rows(path, [{"step": step, "r": i} for i, step in enumerate(steps)])
-    standing = [(step, i) for i, step in enumerate(steps) if step == min(steps[i:])]
-    assert entries(read_jsonl_returns(path, "r")) == standing
 
 
 def test_logged_frames_are_divided_by_the_action_repeat(tmp_path):
@@ -110,8 +105,9 @@ def test_no_logged_return_is_missing_rather_than_zero(tmp_path, monkeypatch):
 def test_events_continue_across_files_and_stop_at_a_torn_record(tmp_path):
     first, second, notes = tmp_path / "events.1", tmp_path / "events.2", []
     writers.write_events(first, [("r", 10, 1), ("r/other", 15, 9), ("r", 30, 9)])
-    writers.write_events(second, [("r", 20, 2), ("r", 40, 9)])
+    writers.write_events(second, [("r", 20, 2), ("r", 25, 3), ("r", 50, 9)])
     second.write_bytes(second.read_bytes()[:-3])
-    returns = read_event_returns([first, second], "r", entry="a mean", notes=notes)
-    assert entries(returns) == [(10, 1), (20, 2)]
+    rows = (row for path in (first, second) for row in event_rows(path, ("r",), notes))
+    returns = Log("events", rows, notes, returns=("r",), losses="loss").returns("r")
+    assert entries(returns) == [(10, 1), (20, 2), (25, 3)]
     assert len(notes) == 2

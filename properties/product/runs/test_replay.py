@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from properties.product.runs import writers
 from worldlemma import InputError, audit_run, open_run
-from worldlemma.runs import replay
-from worldlemma.runs.replay import Columns, SegmentReplay, chunk
+from worldlemma.runs import sampling
+from worldlemma.runs.replay import Columns, chunk
+from worldlemma.runs.sampling import SegmentReplay
 
 
 def open_chunks(chains, action_follows=False):
@@ -64,7 +65,7 @@ def test_clips_are_consecutive_disjoint_and_ordered(
 
 
 def test_a_sample_of_a_long_replay_opens_few_files_but_spans_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(replay, "_POOL_ROWS", 0)
+    monkeypatch.setattr(sampling, "_POOL_ROWS", 0)
     stored = open_chunks(write_chains(tmp_path, [[25] * 40]))
     rows, other = (stored.sample(25, 1, seed).rewards.ravel() for seed in (0, 1))
     assert len(rows) == 25
@@ -142,7 +143,7 @@ def test_official_chunks_are_chained_by_id_and_cut_at_their_length(tmp_path):
         rows = numbered(first, 9) | {"image": np.zeros((9, 16, 16, 3), np.uint8)}
         writers.write_chunk(tmp_path / "replay" / f"20260101T00000{name}.npz", **rows)
     rewards = open_run(tmp_path).replay.sample(9, 4, 0).rewards
-    assert rewards.tolist() == [[0, 1, 2, 3], [4, 5, 6, 7], [100, 101, 102, 103]]
+    assert rewards.tolist() == [[0, 1, 2, 3], [100, 101, 102, 103], [4, 5, 6, 7]]  # by time
 
 
 def test_a_sheeprl_buffer_inside_its_checkpoint_is_read(tmp_path):

@@ -129,7 +129,7 @@ def test_copies_kept_in_format_1_give_the_models_that_they_gave_then():
 
 @pytest.mark.parametrize(
     ("change", "reason"),
-    [({"format": 2}, "Upgrade"), ({"suffix": "/../../a.ckpt"}, "damaged"), ({"size": 1}, "size")],
+    [({"format": 3}, "Upgrade"), ({"suffix": "/../../a.ckpt"}, "damaged"), ({"size": 1}, "size")],
 )
 def test_a_bad_record_is_reported_and_the_original_is_used(tmp_path, command, change, reason):
     writers.write_2023(tmp_path)

@@ -14,8 +14,10 @@ from worldlemma.runs.trainers.official import Official
 from worldlemma.runs.trainers.own import OwnTrainer
 from worldlemma.runs.trainers.sheeprl import SheepRL
 
-TRAINERS: tuple[type[Trainer], ...] = (OwnTrainer, SheepRL, Official, DreamerTorch)
+TRAINERS: tuple[type[Trainer], ...] = (DreamerTorch, OwnTrainer, SheepRL, Official)
 """The first that recognises a folder reads it."""
+
+_OTHERS = "For any other trainer, load the model yourself with --model."
 
 
 class NotARunError(InputError):
@@ -36,7 +38,13 @@ def run_folder(path: str | Path) -> Path:
 def detect(folder: Path, assume: Mapping[str, Any]) -> Trainer:
     """The reader for `folder`."""
     for kind in TRAINERS:
-        if (trainer := kind.recognise(folder, assume)) is not None:
+        try:
+            trainer = kind.recognise(folder, assume)
+        except InputError as error:  # many programs write a config.yaml or a run.json
+            if assume or "--model" in str(error):
+                raise
+            raise InputError(f"{error} {_OTHERS}") from error
+        if trainer is not None:
             return trainer
     raise _not_a_run(folder)
 
@@ -46,9 +54,14 @@ def _not_a_run(folder: Path) -> InputError:
     if inside := sorted({path.relative_to(folder).parts[0] for path in marks}):
         listed = ", ".join(inside[:5]) + (", ..." if len(inside) > 5 else "")
         return InputError(f"{folder} is not a run, but holds some ({listed}). Pass those folders.")
-    for kind in TRAINERS:
-        if not (weights := files(folder, *kind.checkpoints)) or kind.mark in kind.checkpoints:
+    for kind in reversed(TRAINERS):
+        if not (weights := files(folder, *kind.checkpoints)):
             continue
+        if kind.mark in kind.checkpoints:  # it is known by its weights alone
+            return InputError(
+                f"{folder} has weights ({weights[0].relative_to(folder)}), but not those of a "
+                "supported trainer. Load the model yourself with --model."
+            )
         if (folder / kind.mark).is_file():
             return InputError(
                 f"{folder / kind.mark} has none of the settings of a supported trainer. "
@@ -57,7 +70,9 @@ def _not_a_run(folder: Path) -> InputError:
         return InputError(
             f"{folder} has weights ({weights[0].relative_to(folder)}) but not the trainer's "
             f"{kind.mark}, without which the model cannot be rebuilt. Restore that file, or pass "
-            "the folder that holds it."
+            f"the folder that holds it. {_OTHERS}"
         )
     known = ", ".join(f"{kind.title} ({kind.mark})" for kind in TRAINERS)
-    return NotARunError(f"{folder} is not a training run. Pass the log folder of one of: {known}.")
+    return NotARunError(
+        f"{folder} is not a training run. Pass the log folder of one of: {known}. {_OTHERS}"
+    )

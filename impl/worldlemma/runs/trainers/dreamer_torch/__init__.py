@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import statistics
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
@@ -14,23 +13,49 @@ from typing import Any, Self
 import numpy as np
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.json_lines import is_number, read_rows
-from worldlemma.protocols import Encoder, Replay, Returns
+from worldlemma._core.json_lines import is_number
+from worldlemma.protocols import Encoder, Replay, Returns, Role, Setting
 from worldlemma.runs.formats.arrays import StoredArray
 from worldlemma.runs.formats.checkpoint_file import CheckpointFile
-from worldlemma.runs.logs import read_jsonl_returns
-from worldlemma.runs.replay import (
-    Arrays,
-    Columns,
-    Segment,
-    SegmentReplay,
-    chunk,
-    first_arrays,
-    note_torn,
+from worldlemma.runs.logs import Log, Row, jsonl_rows
+from worldlemma.runs.replay import Arrays, Columns, Segment, chunk, first_arrays
+from worldlemma.runs.sampling import SegmentReplay
+from worldlemma.runs.trainer import (
+    SEES_REWARD,
+    STORE,
+    Saved,
+    Trainer,
+    files,
+    from_newest,
+    optimiser_steps,
+    stamp,
 )
-from worldlemma.runs.trainer import STORE, Saved, Trainer, files, from_newest
+from worldlemma.runs.trainers.dreamer_torch.schedule import Schedule
 
-_DEFAULTS = {"activation": "SiLU", "unimix": 0.01, "cnn_sigmoid": False}
+_LOG = "metrics.jsonl"
+_LOSSES = r"(?!log_)\w+_(loss|grad_norm)"
+_SETTINGS: dict[Role, tuple[str, float]] = {
+    "learning_rate": ("model_lr", 1e-4),
+    "actor_learning_rate": ("actor.lr", 3e-5),
+    "critic_learning_rate": ("critic.lr", 3e-5),
+    "gradient_clip": ("grad_clip", 1000),
+    "precision": ("precision", 32),
+    "weight_decay": ("weight_decay", 0),
+    "train_ratio": ("train_ratio", 512),
+    "latent_groups": ("dyn_stoch", 32),
+    "latent_classes": ("dyn_discrete", 32),
+    "free_bits": ("kl_free", 1),
+    "dynamics_weight": ("dyn_scale", 0.5),
+    "representation_weight": ("rep_scale", 0.1),
+    "reward_weight": ("reward_head.loss_scale", 1),
+    "continuation_weight": ("cont_head.loss_scale", 1),
+    "entropy": ("actor.entropy", 3e-4),
+    "horizon": ("imag_horizon", 15),
+    "discount": ("discount", 0.997),
+}
+_LOGGED_SETTINGS = ("kl_free", "dyn_scale", "rep_scale")
+_OPTIMISERS = {"model_lr": "_model_opt", "actor.lr": "_actor_opt", "critic.lr": "_value_opt"}
+_OBSERVED_REWARD = "obs_reward"
 _BOOKKEEPING = re.compile(r"is_first|is_last|is_terminal|reward|discount|action|logprob|log_.*")
 
 
@@ -40,24 +65,36 @@ class DreamerTorch(Trainer):
     name = title = "dreamerv3-torch"
     mark = "latest.pt"
     checkpoints = (mark, "*.pt", "*/*.pt")
+    rolling = r"latest\.pt"
     assumable = (
         *("activation", "encoder_activation", "decoder_activation"),
         *("unimix", "classes", "cnn_sigmoid", "symlog_inputs", "vector_keys"),
     )
 
+    _known_classes: int | None = None
+
     @classmethod
     def recognise(cls, folder: Path, assume: Mapping[str, Any]) -> Self | None:
         marked = files(folder, cls.mark, "step_*.pt", "snapshots/*.pt")
-        marked = marked or files(folder / STORE, "*.pt")
-        logged = files(folder, "metrics.jsonl") and files(folder, *cls.checkpoints)
-        return cls(folder, assume) if marked or logged or (folder / "train_eps").is_dir() else None
+        candidates = files(folder, *cls.checkpoints) if files(folder, _LOG) else marked
+        if (folder / "train_eps").is_dir() or files(folder / STORE, "*.pt"):
+            return cls(folder, assume)
+        # Other trainers name their files alike, so the weights decide, unless they are damaged.
+        verdicts = []
+        for path in candidates:
+            with suppress(InputError):
+                verdicts.append(bool(_world_model(CheckpointFile(path))))
+                if verdicts[-1]:
+                    return cls(folder, assume)
+        damaged = marked and not verdicts and not (folder / ".hydra").exists()
+        return cls(folder, assume) if damaged else None
 
     def _step(self, path: Path) -> tuple[int, bool]:
         file = CheckpointFile(path)
         _parameters(file)
         if named := re.search(r"step[_=-]?(\d{1,18})$", path.stem):
             return int(named[1]), False
-        updates = file.count(_optimiser_state(file)[0].get("step"))
+        updates = _updates(file)
         if updates is not None and (step := self._schedule.step_after(updates)) is not None:
             self.notes.append(
                 "dreamerv3-torch saves no step: it is estimated from the optimiser's count of "
@@ -66,29 +103,63 @@ class DreamerTorch(Trainer):
             return step, True
         if numbered := re.search(r"(\d{1,18})$", path.stem):
             return int(numbered[1]), False
-        if self._schedule.last_step is None:
+        if self._schedule.last_save is None:
             self.notes.append("With no metrics.jsonl, a checkpoint's step is its count of updates.")
             return updates or 0, True
-        self.notes.append(f"{path.name} holds no step, so it is given the last one logged.")
-        return self._schedule.last_step, True
+        self.notes.append(
+            f"{path.name} holds no step, so it is given that of the last save logged."
+        )
+        return self._schedule.last_save, True
+
+    def revised_step(self, checkpoint: Saved, source: str) -> int:
+        with suppress(InputError):
+            if source == self.mark and self._schedule.interval:
+                updates = checkpoint.updates or self.updates(checkpoint)
+                step = None if updates is None else self._schedule.save_after(updates)
+                if step is not None and abs(step - checkpoint.step) > self._schedule.interval / 4:
+                    return step
+        return checkpoint.step
+
+    def updates(self, checkpoint: Saved) -> int | None:
+        return _updates(CheckpointFile(checkpoint.path))
 
     @cached_property
-    def _schedule(self) -> _Schedule:
-        return _Schedule(self.folder / "metrics.jsonl")
+    def _schedule(self) -> Schedule:
+        latest, log = self.folder / self.mark, self.folder / _LOG
+        newest, logged_since = None, False
+        with suppress(InputError):
+            newest = _updates(CheckpointFile(latest))
+            logged_since = stamp(log)[0] > stamp(latest)[0] + 2 * 10**9
+        return Schedule(jsonl_rows(log), newest, logged_since=logged_since)
 
-    def returns(self) -> Returns | None:
-        log = self.folder / "metrics.jsonl"
-        read = partial(read_jsonl_returns, log, unit="frames, with action repeat", notes=self.notes)
+    def log(self, reached: int) -> Log:
+        rows = filter(_follows_an_update, jsonl_rows(self.folder / _LOG, self.notes))
+        returns = ("train_return", "eval_return")
+        return Log(_LOG, rows, self.notes, returns=returns, losses=_LOSSES, reached=reached)
+
+    def returns(self, log: Log) -> Returns | None:
+        read = partial(log.returns, unit="frames, with action repeat")
         evaluation = "the mean over one evaluation's episodes"
         return read("train_return") or read("eval_return", entry=evaluation)
 
+    def settings(self, checkpoints: Sequence[Saved]) -> dict[Role, Setting]:
+        """The values are those that the optimisers, the weights or the log happen to show."""
+        values: dict[str, float] = {}
+        with suppress(InputError):
+            for row in filter(_follows_an_update, jsonl_rows(self.folder / _LOG)):
+                values |= {k: round(row[k], 9) for k in _LOGGED_SETTINGS if is_number(row.get(k))}
+        with suppress(InputError):
+            values |= from_newest(checkpoints, _learning_rates)
+        with suppress(InputError):
+            size, classes = from_newest(checkpoints, _latent_size), self._classes(checkpoints)
+            values |= {"dyn_stoch": size // max(classes, 1), "dyn_discrete": classes}
+        return {
+            role: Setting(n, values.get(n), default) for role, (n, default) in _SETTINGS.items()
+        }
+
     def loader(self, checkpoints: Sequence[Saved]) -> Callable[[Path], Encoder]:
         classes = self._classes(checkpoints)
-        if assumed := [f"{k}={v}" for k, v in _DEFAULTS.items() if k not in self.assumed]:
-            self.notes.append(
-                f"dreamerv3-torch saves no settings, so its defaults are assumed: "
-                f"{', '.join(assumed)}. Supply any that the run changed."
-            )
+        self._note_assumptions(checkpoints)
 
         def load(path: Path) -> Encoder:
             from worldlemma.runs.trainers.dreamer_torch.weights import translate
@@ -100,8 +171,23 @@ class DreamerTorch(Trainer):
 
         return load
 
+    def _note_assumptions(self, checkpoints: Sequence[Saved]) -> None:
+        self.notes.append(
+            "dreamerv3-torch saves no settings. Those not supplied are taken to be its defaults, "
+            "such as activation=SiLU and unimix=0.01."
+        )
+        with suppress(InputError):
+            stored = from_newest(checkpoints, _parameters)
+            if _OBSERVED_REWARD in self._columns(stored, first_arrays(self._episodes)).vectors:
+                self.notes.append(SEES_REWARD)
+
     def _classes(self, checkpoints: Sequence[Saved]) -> int:
         """The classes in each latent group. The weights show only groups times classes."""
+        if self._known_classes is None:
+            self._known_classes = self._find_classes(checkpoints)
+        return self._known_classes
+
+    def _find_classes(self, checkpoints: Sequence[Saved]) -> int:
         if "classes" in self.assumed:
             return self.assumed.count("classes", most=2**20)
         with suppress(InputError):
@@ -118,9 +204,15 @@ class DreamerTorch(Trainer):
         return 32  # no checkpoint can be read, and each load will say why
 
     def replay(self, checkpoints: Sequence[Saved]) -> Replay | None:
+        if replay := self._replay(checkpoints):
+            self.notes += replay.leave_out_torn()
+            if self._episodes[0][0].path.parent.name == "eval_eps":
+                self.notes.append("With no train_eps, the replay is that of the evaluations.")
+        return replay
+
+    def _replay(self, checkpoints: Sequence[Saved]) -> SegmentReplay | None:
         if not self._episodes:
             return None
-        self.notes += note_torn(episode.path for (episode,) in self._episodes)
         stored = cache(lambda: from_newest(checkpoints, _parameters))
         return SegmentReplay(self._episodes, lambda arrays: self._columns(stored(), arrays))
 
@@ -140,81 +232,51 @@ class DreamerTorch(Trainer):
         }
         heads = (re.fullmatch(r"heads.decoder._mlp.mean_layer.(.+).bias", n) for n in stored)
         decoded = tuple(head[1] for head in heads if head and head[1] in sizes)
+        # The Minecraft preset adds the reward as a last observation, which it does not decode.
+        with_reward = (*decoded, _OBSERVED_REWARD) if _OBSERVED_REWARD in sizes else decoded
         fitting = (
             keys
-            for keys in (decoded, tuple(sizes))
+            for keys in (decoded, with_reward, tuple(sizes))
             if layer and layer.shape[1:] == (sum(sizes[key] for key in keys),)
         )
         vectors = self.assumed.names("vector_keys") or next(fitting, ())
         return Columns(images, vectors, action_follows=False)
 
 
-class _Schedule:
-    """When the updates and the saves happened, according to metrics.jsonl.
+def _follows_an_update(row: Row) -> bool:
+    """Where no update fell between two logs, the trainer writes NaN for every mean."""
+    return is_number(row.get("update_count", 0))
 
-    The trainer saves just before each evaluation. Its logged `update_count` starts again after
-    a resume, while the optimiser's count continues from the last save.
-    """
 
-    def __init__(self, log: Path) -> None:
-        self.steps: list[float] = []
-        self.updates: list[float] = []
-        self.saves: list[float] = []
-        self.last_step: int | None = None
-        resumed_at = previous = 0.0
-        for row in read_rows(log) if log.is_file() else ():
-            step, count = row["step"], row.get("update_count")
-            self.last_step = int(step)
-            if "eval_return" in row or len(row) == 1:
-                self.saves.append(step)
-            if isinstance(count, int | float) and is_number(count):
-                if count < previous:
-                    resumed_at = self._rewind()
-                self.steps.append(step)
-                self.updates.append(resumed_at + count)
-                previous = count
-
-    def _rewind(self) -> float:
-        """Drop the updates since the last save, which a resume loses, and give that save's."""
-        saved = max((step for step in self.saves if step <= self.steps[-1]), default=0)
-        updates = float(np.interp(saved, self.steps, self.updates))
-        while self.steps and self.steps[-1] > saved:
-            del self.steps[-1], self.updates[-1]
-        return updates
-
-    def step_after(self, updates: int) -> int | None:
-        """The step by which `updates` had been made, moved to a save if one is near."""
-        if len(self.steps) < 2 or self.updates[-1] <= self.updates[-2]:
-            return None
-        pace = (self.steps[-1] - self.steps[-2]) / (self.updates[-1] - self.updates[-2])
-        step = float(np.interp(updates, self.updates, self.steps))
-        step += pace * max(updates - self.updates[-1], 0)
-        saves = sorted(set(self.saves))
-        if len(saves) >= 2:
-            interval = statistics.mode(np.diff(saves).tolist())
-            nearest = min([*saves, saves[-1] + interval], key=lambda save: abs(save - step))
-            step = nearest if abs(nearest - step) < interval / 4 else step
-        return round(step) if 0 <= step < 2**62 else None
+def _world_model(file: CheckpointFile) -> dict[str, StoredArray]:
+    """The world model's weights, from a whole checkpoint or from the agent's state alone."""
+    stored = file.module_state(file.section("agent_state_dict") or file.contents)
+    return {n.removeprefix("_wm."): a for n, a in stored.items() if n.startswith("_wm.")}
 
 
 def _parameters(file: CheckpointFile) -> dict[str, StoredArray]:
-    """The world model's weights, from a whole checkpoint or from the agent's state alone."""
-    section = file.section("agent_state_dict") or file.contents
-    stored = file.module_state(section)
-    weights = {n.removeprefix("_wm."): a for n, a in stored.items() if n.startswith("_wm.")}
-    if not weights:
-        raise InputError(f"{file.path} holds no dreamerv3-torch world model. Move it elsewhere.")
-    return weights
+    if weights := _world_model(file):
+        return weights
+    raise InputError(f"{file.path} holds no dreamerv3-torch world model. Move it elsewhere.")
 
 
-def _optimiser_state(file: CheckpointFile) -> list[dict[str, object]]:
-    """Adam's state for each weight of the world model; one empty entry if it is not saved."""
+def _optimiser(file: CheckpointFile, label: str = "_model_opt") -> dict[str, Any]:
+    """The saved state of one optimiser; empty if there is none."""
     optimisers = file.section("optims_state_dict")
-    for name in optimisers if isinstance(optimisers, dict) else ():
-        state = file.section("optims_state_dict", name, "state")
-        if isinstance(name, str) and "_model_opt" in name and isinstance(state, dict):
-            return [entry for entry in state.values() if isinstance(entry, dict)] or [{}]
-    return [{}]
+    for name, state in optimisers.items() if isinstance(optimisers, dict) else ():
+        if label in str(name) and "_expl" not in str(name) and isinstance(state, dict):
+            return state
+    return {}
+
+
+def _updates(file: CheckpointFile) -> int | None:
+    return optimiser_steps(file, _optimiser(file))
+
+
+def _learning_rates(file: CheckpointFile) -> dict[str, float]:
+    groups = {name: _optimiser(file, key).get("param_groups") for name, key in _OPTIMISERS.items()}
+    rates = {name: group[0]["lr"] for name, group in groups.items() if group}
+    return {name: rate for name, rate in rates.items() if is_number(rate)}
 
 
 def _latent_size(file: CheckpointFile) -> int:
@@ -229,7 +291,7 @@ def _classes_from_momentum(file: CheckpointFile) -> int:
     group, and so does the running mean of that gradient. No smaller group has that property.
     """
     size = _latent_size(file)
-    stored = (file.array(entry.get("exp_avg")) for entry in _optimiser_state(file))
+    stored = (file.array(entry.get("exp_avg")) for entry in _optimiser(file)["state"].values())
     momenta = [array.read() for array in stored if array and array.shape == (size,)]
     for classes in (n for n in range(2, min(size, 4096) + 1) if size % n == 0):
         for momentum in momenta:

@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
 from functools import cache, cached_property
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, Self
 
 from worldlemma._core.errors import InputError
-from worldlemma.protocols import Encoder, Replay, Returns
+from worldlemma.protocols import Encoder, Replay, Returns, Role, Setting
 from worldlemma.runs.formats.arrays import StoredArray
 from worldlemma.runs.formats.checkpoint_file import CheckpointFile
-from worldlemma.runs.logs import read_jsonl_returns
-from worldlemma.runs.replay import (
-    Arrays,
-    Columns,
-    Segment,
-    SegmentReplay,
-    chunk,
-    first_arrays,
-    note_torn,
-)
+from worldlemma.runs.logs import TRAINING_EPISODE, Log, Row, jsonl_rows
+from worldlemma.runs.replay import Arrays, Columns, Segment, first_arrays
+from worldlemma.runs.sampling import SegmentReplay
 from worldlemma.runs.settings import Settings
 from worldlemma.runs.trainer import Saved, Trainer, files, from_newest
+from worldlemma.runs.trainers.official.chunks import chain_chunks, seconds
+from worldlemma.runs.trainers.official.settings import described
 
 _LAYOUTS = {"agent.dyn": "dreamerv3", "dyn.rssm": "dreamerv3-2024", "rssm": "dreamerv3-2023"}
 """A setting that only each layout has, and the layout's name."""
-CHUNK_NAME = re.compile(r"\d{8}T\w+-(?P<id>\w+)-(?P<next>\w+)-(?P<length>\d+)\.npz")
-
+_RETURN = "episode/score"
+_EVALUATED = "evaluation/score"
+# The losses on positive or negative examples alone are NaN whenever a batch has none.
+_LOSSES = r"train/(loss/.+|\w*opt[_/](loss|grad_norm)|\w+_loss_mean|\w+(?<!_pos)(?<!_neg)_loss)"
+_SECTIONS = (("params",), ("agent", "params"), ("agent",))
+_UPDATES = ("opt/step/value", "agent/opt/step/value", "agent/wm/model_opt/step/value")
 _BOOKKEEPING = re.compile(
     r"(is_first|is_last|is_terminal|reward|reset|id|stepid|deter|stoch|log[_/].*|dyn/.*)"
 )
@@ -45,6 +45,7 @@ class Official(Trainer):
         *("ckpt/*/agent.pkl", "ckpt/agent/*/agent.pkl", "agent.pkl", "*/agent.pkl"),
         *(f"{folder}checkpoint*.{kind}" for folder in ("", "*/") for kind in ("ckpt", "pkl")),
     )
+    rolling = r"ckpt/(agent/)?\d{8}T\w+/agent\.pkl|agent\.pkl|checkpoint\.(ckpt|pkl)"
     assumable = ("image_size", "vector_keys")
 
     @classmethod
@@ -60,6 +61,8 @@ class Official(Trainer):
         self.name = next(name for setting, name in _LAYOUTS.items() if setting in config)
         self.task = config.get("task", str, "") or None
         self._env = config.under(f"env.{(self.task or '').partition('_')[0]}")
+        self.log_scale = max(self._env.count("repeat", 1, most=10**6), 1)
+        self._script = config.get("script", str, config.get("run.script", str, "train"))
 
     def _step(self, path: Path) -> tuple[int, bool]:
         if path.name == "agent.pkl" and path.parent != self.folder:
@@ -101,18 +104,59 @@ class Official(Trainer):
             "Use `worldlemma watch` to keep checkpoints with their steps."
         )
 
-    def returns(self) -> Returns | None:
-        repeat = max(self._env.count("repeat", 1, most=10**6), 1)
-        if repeat > 1:
+    def log(self, reached: int) -> Log:
+        return self._read_log("metrics.jsonl", reached)
+
+    def _read_log(self, name: str, reached: int) -> Log:
+        rows = jsonl_rows(self.folder / name, self.notes)
+        return Log(
+            name,
+            map(_apart_from_evaluation, rows) if self._evaluates_in_turn else rows,
+            self.notes,
+            returns=(_RETURN, _EVALUATED),
+            losses=_LOSSES,
+            scale=self.log_scale,
+            reached=reached,
+        )
+
+    @property
+    def _evaluates_in_turn(self) -> bool:
+        return self._script == "train_eval" and self.name != "dreamerv3-2023"
+
+    def returns(self, log: Log) -> Returns | None:
+        if self.log_scale > 1:
             self.notes.append(
                 f"Steps count the agent's actions, as the checkpoints do. The trainer's logs "
-                f"count frames, {repeat} to an action."
+                f"count frames, {self.log_scale} to an action."
             )
-        for name in ("scores.jsonl", "metrics.jsonl"):
-            log = self.folder / name
-            if found := read_jsonl_returns(log, "episode/score", repeat=repeat, notes=self.notes):
-                return found
-        return None
+        evaluation, either = "one evaluation episode", "one training or evaluation episode"
+        if self._evaluates_in_turn and (
+            found := log.returns(_RETURN)
+            or log.returns(_EVALUATED, entry=evaluation, as_logged=_RETURN)
+        ):
+            return found
+        entry = evaluation if self._script == "eval_only" else TRAINING_EPISODE
+        side_by_side = self._script == "parallel" and self.config.get("run.eval_envs", int, 0) > 0
+        if side_by_side or self._evaluates_in_turn or self._script == "parallel_with_eval":
+            entry = either
+            self.notes.append(
+                f"The {self._script} script logs evaluation episodes among the training episodes, "
+                "so the returns are of both."
+            )
+        scores = self._read_log("scores.jsonl", log.reached)
+        return scores.returns(_RETURN, entry=entry) or log.returns(_RETURN, entry=entry)
+
+    def settings(self, checkpoints: Sequence[Saved]) -> dict[Role, Setting]:
+        images = True
+        with suppress(InputError):
+            images = _sees_images(from_newest(checkpoints, _parameters))
+        return described(self.name, self.config, images=images)
+
+    def updates(self, checkpoint: Saved) -> int | None:
+        file = CheckpointFile(checkpoint.path)
+        counts = [file.section(*keys, "counters", "updates") for keys in ((), ("agent",))]
+        counts += [file.section(*keys, name) for keys in _SECTIONS for name in _UPDATES]
+        return next((count for count in map(file.count, counts) if count is not None), None)
 
     def loader(self, checkpoints: Sequence[Saved]) -> Callable[[Path], Encoder]:
         def load(path: Path) -> Encoder:
@@ -138,9 +182,10 @@ class Official(Trainer):
     def replay(self, checkpoints: Sequence[Saved]) -> Replay | None:
         if not self._chains:
             return None
-        self.notes += note_torn(segment.path for chain in self._chains for segment in chain)
         stored = cache(lambda: from_newest(checkpoints, _parameters))
-        return SegmentReplay(self._chains, lambda arrays: self._columns(stored(), arrays))
+        replay = SegmentReplay(self._chains, lambda arrays: self._columns(stored(), arrays))
+        self.notes += replay.leave_out_torn()
+        return replay
 
     @cached_property
     def _chains(self) -> list[list[Segment]]:
@@ -160,7 +205,7 @@ class Official(Trainer):
         images, vectors = self._observed(arrays, exclude=actions)
         if self.name == "dreamerv3":
             images, vectors = sorted(images), sorted(decoded) or sorted(vectors)
-        if not any(re.match(r"enc/(cnn|conv)", name) for name in stored):
+        if not _sees_images(stored):
             images = []
         elif not images:
             images = ["image"]  # for the error that names what is missing
@@ -168,6 +213,8 @@ class Official(Trainer):
         has_mlp = any(name.startswith("enc/mlp") for name in stored)
         if not has_mlp or (arrays and images and not arrays.keys() >= set(vectors)):
             vectors = []
+        if self.name == "dreamerv3-2024":
+            decoded |= _one_hot_widths(stored, {k: arrays[k] for k in vectors if k in arrays})
         return Columns(
             tuple(images), tuple(vectors), tuple(sorted(actions)), widths=actions | decoded
         )
@@ -193,38 +240,50 @@ class Official(Trainer):
         )
 
 
-def chain_chunks(paths: Sequence[Path]) -> list[list[Segment]]:
-    """Replay files, sorted by time, as one chain for each environment.
-
-    A name gives the chunk's id, its successor's and its length, past which rows are junk.
-    One id may have been saved several times as it grew.
-    """
-    longest: dict[str, tuple[int, str, Path]] = {}
-    chains = []
-    for path in paths:
-        if match := CHUNK_NAME.fullmatch(path.name):
-            version = (int(match["length"]), match["next"], path)
-            longest[match["id"]] = max(longest.get(match["id"], version), version)
-        else:
-            chains.append([chunk(path)])
-    successors = {successor for _, successor, _ in longest.values()}
-    for current in sorted(longest, key=lambda name: name in successors):
-        chain = []
-        while current in longest:
-            length, current, path = longest.pop(current)
-            chain.append(chunk(path, length))
-        chains += [chain] if chain else []
-    return chains
-
-
 def _parameters(file: CheckpointFile) -> dict[str, StoredArray]:
     """The weights, named alike in every layout: without the leading agent/ or agent/wm/."""
-    sections = (file.section("params"), file.section("agent", "params"), file.section("agent"))
+    sections = (file.section(*keys) for keys in _SECTIONS)
     section = next((section for section in sections if isinstance(section, dict)), None)
     if section is None:
         raise InputError(f"{file.path} holds no DreamerV3 weights. Restore it from a copy.")
     arrays = file.arrays(section)
     return {re.sub(r"^agent/(wm/)?", "", name): array for name, array in arrays.items()}
+
+
+def _sees_images(stored: Arrays) -> bool:
+    return any(re.match(r"enc/(cnn|conv)", name) for name in stored)
+
+
+def _one_hot_widths(stored: Arrays, vectors: Arrays) -> dict[str, int]:
+    """The width that mid-2024's encoder gives each vector of integers, other than of bytes.
+
+    The decoder shows the classes, but pads an odd number by one, which no gradient reaches. The
+    encoder shows the width of all the vectors together.
+    """
+    options: dict[str, list[int]] = {}
+    left = math.prod(layer.shape[:1]) if (layer := stored.get("enc/mlp0/kernel")) else 0
+    for key, array in vectors.items():
+        size = math.prod(array.shape[1:])
+        head = stored.get(f"dec/out_{key.replace('/', '_')}/out/bias")
+        if array.dtype.kind == "f" or array.dtype == "uint8":
+            left -= size
+        elif array.dtype.kind == "b":
+            options[key] = [2 * size]
+        elif head is None:
+            options[key] = list(range(size, min(left, 256 * size) + 1, size))
+        else:
+            bias = head.read().reshape(size, -1)
+            options[key] = [bias.size, bias.size - size][:: 1 if bias[:, -1].any() else -1]
+    fitting = (w for w in islice(product(*options.values()), 2**16) if sum(w) == left)
+    return dict(zip(options, next(fitting, ()), strict=False))
+
+
+def _apart_from_evaluation(row: Row) -> Row:
+    """`train_eval` logs an evaluation's statistics at once, and the training's with its speed."""
+    evaluated = any(key.startswith(("epstats/", "eval/", "report/")) for key in row)
+    if evaluated and "fps/policy" not in row:
+        return {_EVALUATED if key == _RETURN else key: value for key, value in row.items()}
+    return row
 
 
 def _widths(stored: Arrays, pattern: str) -> dict[str, int]:
@@ -247,5 +306,7 @@ def _matches(pattern: str, key: str) -> bool:
 
 def _seconds_between(one: Path, other: Path) -> float:
     """Between two save folders, which are named by their times."""
-    first, second = (datetime.strptime(save.name[:15], "%Y%m%dT%H%M%S") for save in (one, other))
-    return abs((first - second).total_seconds())
+    first, second = seconds(one.name), seconds(other.name)
+    if first is None or second is None:
+        raise ValueError("a save is not named by its time")
+    return abs(first - second)

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from worldlemma._core.errors import InputError
-from worldlemma.protocols import Encoder, Replay, Returns
+from worldlemma.protocols import Encoder, Replay, Returns, Role, Setting
 from worldlemma.runs.formats import limits
 from worldlemma.runs.formats.limits import require_within
-from worldlemma.runs.logs import ACTIONS, read_jsonl_returns
-from worldlemma.runs.replay import Arrays, Columns, SegmentReplay, chunk, note_torn
-from worldlemma.runs.trainer import Saved, Trainer, files, stamp
+from worldlemma.runs.logs import ACTIONS, Log, jsonl_rows
+from worldlemma.runs.replay import Arrays, Columns, Segment, chunk
+from worldlemma.runs.sampling import SegmentReplay
+from worldlemma.runs.trainer import Saved, Trainer, stamp
+
+if TYPE_CHECKING:
+    from worldlemma.runs.trainers.own.settings import Recipe
+
+_LOSSES = r"train/(?!cpu_seconds|entropy)\w+|\w+/\w*loss"
 
 
 class OwnTrainer(Trainer):
@@ -57,16 +63,50 @@ class OwnTrainer(Trainer):
         return dreamer_loader(self._description, self._source)
 
     def replay(self, checkpoints: Sequence[Saved]) -> Replay | None:
-        chunks = files(self.folder, "replay/chunk_*.npz")
-        self.notes += note_torn(chunks)
-        # Neighbouring chunks may come from different environments, so no clip spans two.
-        return SegmentReplay([[chunk(path)] for path in chunks], _columns) if chunks else None
+        from worldlemma._core.run_folder import list_chunks
 
-    def returns(self) -> Returns | None:
+        # The environments write their chunks in turn, so each continues the one `envs` before.
+        envs = self._recipe.envs if self._recipe else None
+        chains: list[list[Segment]] = []
+        chain_of: dict[int, list[Segment]] = {}
+        for number, path in list_chunks(self.folder).items():
+            if not envs or number - envs not in chain_of:
+                chains.append([])
+            chain_of[number] = chain_of.get(number - envs, chains[-1]) if envs else chains[-1]
+            chain_of[number].append(chunk(path, clock=(number // (envs or 1), 1 / limits.ROWS)))
+        if not chains:
+            return None
+        replay = SegmentReplay(chains, _columns)
+        self.notes += replay.leave_out_torn()
+        return replay
+
+    def log(self, reached: int) -> Log:
         from worldlemma._core.run_folder import METRICS, RETURN_KEY
 
+        rows = jsonl_rows(self.folder / METRICS, self.notes)
+        return Log(METRICS, rows, self.notes, returns=(RETURN_KEY,), losses=_LOSSES)
+
+    def returns(self, log: Log) -> Returns | None:
+        from worldlemma._core.run_folder import RETURN_KEY
+
         unit = "frames collected, without action repeat" if self._kind == "dreamer" else ACTIONS
-        return read_jsonl_returns(self.folder / METRICS, RETURN_KEY, unit=unit, notes=self.notes)
+        return log.returns(RETURN_KEY, unit=unit)
+
+    def settings(self, checkpoints: Sequence[Saved]) -> dict[Role, Setting]:
+        return self._recipe.settings if self._recipe else {}
+
+    def updates(self, checkpoint: Saved) -> int | None:
+        return self._recipe.updates(checkpoint.step) if self._recipe else None
+
+    @cached_property
+    def _recipe(self) -> Recipe | None:
+        from worldlemma.runs.trainers.own.settings import RECIPES
+
+        try:
+            return RECIPES[self._kind](self._description["config"])
+        except InputError as error:
+            self.notes.append(f"The settings in {self.mark} are not used. {error}")
+            return None
 
 
 def _columns(arrays: Arrays) -> Columns:
