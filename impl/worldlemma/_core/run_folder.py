@@ -238,7 +238,13 @@ class RunFolder:
             raise InputError(f"{self.path} has no {_STATE} to continue from. Choose a new folder.")
 
     def _return_to_saved_state(self) -> None:
-        mark = read_state(self.path / _STATE)
+        try:
+            mark = read_state(self.path / _STATE)
+        except InputError as error:
+            raise InputError(
+                f"{error} Without one, train in a new folder. Nothing here was changed, and the "
+                "checkpoints can still be audited."
+            ) from error
         if not (isinstance(mark, dict) and mark.keys() >= {"step", "state", "chunks", "log_sizes"}):
             raise InputError(f"{self.path / _STATE} is not a run's state. Restore it from a copy.")
         self.step, self.state, self._chunks = mark["step"], mark["state"], mark["chunks"]
@@ -248,6 +254,12 @@ class RunFolder:
                 "Ask for at least as many, or choose another folder."
             )
         later = [path for step, path in list_checkpoints(self.path).items() if step > self.step]
+        if len(later) > 1:  # an interruption leaves one at most
+            raise InputError(
+                f"{self.path / _STATE} is from step {self.step}, and going on from there would "
+                f"replace {len(later)} later checkpoints. Restore a newer copy of it, or first "
+                f"move {later[0].name} and those after it out of the folder."
+            )
         later += [path for index, path in list_chunks(self.path).items() if index >= self._chunks]
         with explain_write_errors(self.path):
             for path in [*later, *self.path.rglob(".*.partial.*")]:

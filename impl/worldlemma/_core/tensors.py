@@ -1,11 +1,17 @@
-"""Checkpoints and nested training state as safetensors files, so loading runs no code."""
+"""Checkpoints and nested training state as safetensors files, so loading runs no code.
+
+Each file's metadata holds "sha256": the digest of the whole file, taken with zeros in place of
+those 64 digits. It is verified on every read. Version 0.1 wrote none.
+"""
 
 from __future__ import annotations
 
+import hashlib
+import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
@@ -16,23 +22,32 @@ from torch import Tensor
 from worldlemma._core.errors import InputError
 from worldlemma._core.storage import write_file
 
+_CHECKSUM, _BLANK = "sha256", "0" * 64
+
 
 def pack(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> bytes:
     """The bytes of a safetensors file. The tensors may be on any device and may share memory."""
     copies = {
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
     }
-    return safetensors.torch.save(copies, dict(metadata))
+    file = io.BytesIO(safetensors.torch.save(copies))
+    # safetensors would put the metadata in a random order, and equal weights deserve equal files.
+    entries = {"__metadata__": {**metadata, _CHECKSUM: _BLANK}} | json.loads(_header(file))
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    header, body = len(text).to_bytes(8, "little") + text, file.getbuffer()[file.tell() :]
+    digest = hashlib.sha256(header)
+    digest.update(body)
+    return header.replace(_entry(_BLANK), _entry(digest.hexdigest())) + body
 
 
 def unpack(content: bytes) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The inverse of `pack`. An `InputError` gives the reason alone: the caller names the file."""
     try:
         tensors = safetensors.torch.load(content)
-    except safetensors.SafetensorError as error:
+    except (safetensors.SafetensorError, KeyError) as error:  # the second: a dtype that torch lacks
         raise InputError(str(error)) from error
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    return tensors, header.get("__metadata__") or {}
+    return tensors, _verified_metadata(io.BytesIO(content))
 
 
 def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
@@ -63,12 +78,35 @@ def read_state(path: Path) -> Any:
 
 def _read(path: Path, prefix: str) -> tuple[dict[str, Tensor], dict[str, str]]:
     try:
-        with safetensors.safe_open(path, "pt") as file:
+        with safetensors.safe_open(path, "pt") as file, path.open("rb") as content:
+            metadata = _verified_metadata(content)
             names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
             tensors = {name.removeprefix(prefix): file.get_tensor(name).clone() for name in names}
-            return tensors, file.metadata() or {}
-    except (OSError, safetensors.SafetensorError) as error:
+            return tensors, metadata
+    except (OSError, safetensors.SafetensorError, InputError) as error:
         raise InputError(f"Cannot read {path}: {error}. Restore it from a copy.") from error
+
+
+def _verified_metadata(file: BinaryIO) -> dict[str, str]:
+    """Of a file whose header safetensors has accepted."""
+    text = _header(file)
+    metadata: dict[str, str] = json.loads(text).get("__metadata__") or {}
+    if (stored := metadata.pop(_CHECKSUM, None)) is not None:
+        blanked = text.replace(_entry(stored), _entry(_BLANK))
+        digest = hashlib.sha256(len(text).to_bytes(8, "little") + blanked)
+        while piece := file.read(2**20):
+            digest.update(piece)
+        if digest.hexdigest() != stored:
+            raise InputError("it is damaged, for its contents no longer match its checksum")
+    return metadata
+
+
+def _header(file: BinaryIO) -> bytes:
+    return file.read(int.from_bytes(file.read(8), "little"))
+
+
+def _entry(checksum: str) -> bytes:
+    return f'"{_CHECKSUM}":"{checksum}"'.encode()
 
 
 def _split(value: Any, tensors: dict[str, Tensor]) -> Any:

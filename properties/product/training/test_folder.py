@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,7 +19,7 @@ from worldlemma._core.run_folder import (
     list_checkpoints,
     list_chunks,
 )
-from worldlemma._core.tensors import read_checkpoint, read_state, write_state
+from worldlemma._core.tensors import pack, read_checkpoint, read_state, unpack, write_state
 
 
 @dataclass(frozen=True)
@@ -113,21 +114,70 @@ def test_one_trainer_at_a_time(tmp_path):
         assert folder.step == 0
 
 
-@pytest.mark.parametrize("damage", ["remove", "cut", "replace"])
+@pytest.mark.parametrize("damage", ["remove", "cut", "zero", "replace"])
 def test_without_its_state_a_run_is_kept_rather_than_restarted(tmp_path, damage):
     with opened(tmp_path) as folder:
         record(folder, 1)
-        folder.save_state(1, None)
+        folder.save_state(1, torch.ones(4096))
+        record(folder, 2)
     state = tmp_path / "resume.safetensors"
     if damage == "remove":
         state.unlink()
     elif damage == "cut":
         state.write_bytes(state.read_bytes()[:20])
+    elif damage == "zero":
+        state.write_bytes(state.read_bytes()[:-4096] + bytes(4096))
     else:
         write_state(state, {"something": "else"})
+    before = contents(tmp_path)
     with pytest.raises(InputError, match=r"resume\.safetensors"), opened(tmp_path):
         pass
-    assert (len(list_checkpoints(tmp_path)), len(list_chunks(tmp_path))) == (1, 1)
+    assert contents(tmp_path) == before
+
+
+def test_an_old_copy_of_the_state_does_not_cost_the_checkpoints_since(tmp_path):
+    state = tmp_path / "resume.safetensors"
+    with opened(tmp_path) as folder:
+        copies = []
+        for step in (1, 2, 3):
+            record(folder, step)
+            folder.save_state(step, None)
+            copies.append(state.read_bytes())
+    state.write_bytes(copies[0])
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match="replace 2 later checkpoints"), opened(tmp_path):
+        pass
+    assert contents(tmp_path) == before
+    for step in (2, 3):
+        checkpoint_path(tmp_path, step).unlink()
+    with opened(tmp_path) as folder:
+        assert folder.step == 1
+
+
+def test_a_setting_added_since_the_run_began_is_taken_to_have_had_its_default(tmp_path):
+    with opened(tmp_path):
+        description = json.loads((tmp_path / "run.json").read_text())
+    del description["config"]["inner"]["width"]
+    (tmp_path / "run.json").write_text(json.dumps(description))
+    with pytest.raises(InputError, match=r"width=4 \(not 5\)"), opened(tmp_path, inner=Inner(5)):
+        pass
+    with opened(tmp_path) as folder:
+        assert folder.step == 0
+
+
+def test_no_changed_byte_gives_other_tensors_or_metadata(tmp_path):
+    tensors = {"a": torch.arange(3.0), "b": torch.arange(3, dtype=torch.int32)}
+    intact, path = pack(tensors, {"step": "5", "kind": "é"}), tmp_path / "file"
+    assert all(pack(tensors, {"step": "5", "kind": "é"}) == intact for _ in range(9))
+    assert repr(safetensors.torch.load(intact)["a"]) == repr(tensors["a"])
+    key = range(intact.index(b"sha256"), intact.index(b"sha256") + 6)  # only unnames the checksum
+    for place in set(range(len(intact))) - set(key):
+        path.write_bytes(intact[:place] + bytes([intact[place] ^ 1]) + intact[place + 1 :])
+        with pytest.raises(InputError, match="Cannot read"):
+            read_checkpoint(path)
+        with pytest.raises(InputError):
+            unpack(path.read_bytes())
+    assert unpack(intact)[1] == {"step": "5", "kind": "é"}
 
 
 def test_a_damaged_chunk_is_named(tmp_path):
