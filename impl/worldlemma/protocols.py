@@ -47,8 +47,8 @@ class Trace:
     """(N, T, ·): whatever `posterior` needs besides the frame, such as the recurrent state."""
     posterior: Tensor
     """(N, T, Z): the latent after seeing frame t: flattened probabilities, or means."""
-    prior: Tensor
-    """(N, T, Z): the same latent, predicted before seeing frame t."""
+    prior: Tensor | None
+    """(N, T, Z): the same latent, predicted before seeing frame t. None if it is not predicted."""
     reconstruction: Tensor | None = None
     """Shaped and scaled like the inputs. None without a decoder."""
     reward: Tensor | None = None

@@ -20,6 +20,10 @@ _FRONT_END = "front_end."
 _LEAST_SHARE, _LEAST_SCALE = 0.05, 1e-4
 
 
+class DivergenceError(InputError):
+    """The policy's weights are no longer usable."""
+
+
 class Agent:
     """An `envs.Policy` that takes the mean action of what it has learned."""
 
@@ -30,8 +34,8 @@ class Agent:
         self.front_end = method.front_end(spaces.observation_dim, actions, config, device)
         width = self.front_end.feature_dim
         self.learner = method.learner(width, actions, config, self.generator, device)
-        self._centre = np.zeros(width, np.float32)
-        self._scale = np.ones(width, np.float32)
+        self.centre = np.zeros(width, np.float32)
+        self.scale = np.ones(width, np.float32)
         self.reset(1)
 
     def reset(self, count: int) -> None:
@@ -57,10 +61,7 @@ class Agent:
         inputs = torch.from_numpy(self.standardised(features)).to(self._device)
         actions = self.learner.act(inputs, explore=explore).cpu().numpy()
         if not np.isfinite(actions).all():
-            raise InputError(
-                "Training diverged: the policy's actions are no longer finite. "
-                "Start again with a lower learning rate."
-            )
+            raise DivergenceError("Training diverged: the policy's actions are no longer finite.")
         return actions
 
     def choose_units(self, features: Array) -> None:
@@ -70,17 +71,12 @@ class Agent:
         is slow to find. A feature that hardly varies is not blown up to the size of the others.
         """
         spread = features.std(axis=0)
-        self._centre[:] = features.mean(axis=0, dtype=np.float64)
-        self._scale[:] = np.maximum(spread, max(_LEAST_SHARE * spread.mean(), _LEAST_SCALE))
+        self.centre[:] = features.mean(axis=0, dtype=np.float64)
+        self.scale[:] = np.maximum(spread, max(_LEAST_SHARE * spread.mean(), _LEAST_SCALE))
 
     def standardised(self, features: Array) -> Array:
         """The front end's features (B, F) as the learner sees them."""
-        return (features - self._centre) / self._scale
-
-    def represent(self, features: Tensor) -> Tensor:
-        """The learner's representation of the front end's features (B, F), differentiably."""
-        centre, scale = (features.new_tensor(unit) for unit in (self._centre, self._scale))
-        return self.learner.represent((features - centre) / scale)
+        return (features - self.centre) / self.scale
 
     def health(self, episodes: Sequence[Episode]) -> Health | None:
         """The spread and rank of the learned state, for the methods that learn one."""
@@ -92,17 +88,18 @@ class Agent:
         return self.learner.health(torch.from_numpy(seen), inputs)
 
     def tensors(self) -> dict[str, Tensor]:
-        """A checkpoint: all that acting needs."""
+        """A checkpoint: all that acting needs, and the critics and any model, for the audit."""
         front_end = {_FRONT_END + key: value for key, value in self.front_end.tensors().items()}
-        return self._own_tensors() | front_end
+        return self._own_tensors() | self.learner.other_tensors() | front_end
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         """Take on a checkpoint."""
-        for name, ours in self._own_tensors().items():
+        others = {key: ours for key, ours in self.learner.other_tensors().items() if key in tensors}
+        for name, ours in (self._own_tensors() | others).items():
             ours.copy_(tensors[name].view_as(ours))
         names = [name for name in tensors if name.startswith(_FRONT_END)]
         self.front_end.load({name.removeprefix(_FRONT_END): tensors[name] for name in names})
 
     def _own_tensors(self) -> dict[str, Tensor]:
-        units = {"centre": torch.from_numpy(self._centre), "scale": torch.from_numpy(self._scale)}
+        units = {"centre": torch.from_numpy(self.centre), "scale": torch.from_numpy(self.scale)}
         return self.learner.policy_tensors() | units

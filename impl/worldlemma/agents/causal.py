@@ -69,7 +69,8 @@ class CausalFrontEnd(FrontEnd):
         options = _filter_options(config)
         self._settings = config.filter
         self.filter = CausalStateFilter(observation_dim, action_dim, device=device, **options)
-        self.feature_dim = self.filter.feature_dim
+        self.feature_dim, self.network = self.filter.feature_dim, self.filter.model
+        self.anticipates, self.learns_state = True, config.method != "reward-denoising"
 
     def step(
         self, memory: Array | None, observations: Array, actions: Array
@@ -85,9 +86,12 @@ class CausalFrontEnd(FrontEnd):
         self, memory: Tensor | None, observations: Tensor, actions: Tensor
     ) -> tuple[Tensor, Tensor]:
         if memory is None:
-            memory = self.filter.initial_state(len(observations)).to(observations)
+            memory = self.filter.initial_state(len(observations)).to(observations.device)
         features, _, state = self.filter.advance(memory, observations, actions)
         return features, state
+
+    def anticipate(self, memory: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        return self.filter.anticipate(memory, actions)
 
     def health(self, episodes: Sequence[Episode]) -> Health:
         return self.filter.health(*parts(episodes)[:2])
@@ -120,3 +124,4 @@ class CausalFrontEnd(FrontEnd):
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         content = tensors["filter"].numpy().tobytes()
         self.filter = CausalStateFilter.from_bytes(content, device=self.filter.device)
+        self.network = self.filter.model

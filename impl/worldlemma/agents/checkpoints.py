@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from worldlemma._core.devices import resolve_device
 from worldlemma._core.errors import InputError
@@ -15,10 +15,9 @@ from worldlemma._core.run_folder import list_checkpoints, read_description
 from worldlemma._core.settings import config_from_json
 from worldlemma._core.tensors import read_checkpoint
 from worldlemma.agents.agent import Agent
-from worldlemma.agents.causal import CausalFrontEnd
+from worldlemma.agents.audited import AuditedAgent
 from worldlemma.agents.interaction import Spaces
 from worldlemma.agents.settings import TrainConfig
-from worldlemma.protocols import Encoder, Trace
 
 TRAINER = "sac"
 
@@ -33,24 +32,20 @@ def load_policy(
     if not paths or (step is not None and step not in paths):
         wanted = "" if step is None else f" at step {step}"
         raise InputError(f"{folder} has no checkpoint{wanted}. Its steps are {list(paths)}.")
-    return _load(description, paths[max(paths) if step is None else step], resolve_device(device))
+    path = paths[max(paths) if step is None else step]
+    return _load(description, path, read_checkpoint(path), resolve_device(device))
 
 
-def load_encoder(description: Mapping[str, Any], path: Path) -> Encoder:
-    """What the audit measures of a checkpoint: the representation that the method learns.
-
-    That is the filter's features for CSR-ADM and its ablations, the latent for DBC, and the
-    actor's last hidden layer for the rest, and for reward denoising, which learns no other.
-    """
-    agent = _load(description, path, torch.device("cpu"))
-    front_end = agent.front_end
-    if isinstance(front_end, CausalFrontEnd) and agent.config.method != "reward-denoising":
-        return _FilterModel(front_end)
-    return _LearnerEncoder(agent)
-
-
-def _load(description: Mapping[str, Any], path: Path, device: torch.device) -> Agent:
+def load_encoder(description: Mapping[str, Any], path: Path) -> AuditedAgent:
+    """A checkpoint's agent, for the audit. Weights that are not finite load as they are."""
     tensors = read_checkpoint(path)
+    agent = _load(description, path, tensors, torch.device("cpu"))
+    return AuditedAgent(agent, whole=agent.learner.other_tensors().keys() <= tensors.keys())
+
+
+def _load(
+    description: Mapping[str, Any], path: Path, tensors: Mapping[str, Tensor], device: torch.device
+) -> Agent:
     try:
         config = config_from_json(TrainConfig, description["config"])
         agent = Agent(config, config_from_json(Spaces, description["details"]["spaces"]), device)
@@ -61,46 +56,3 @@ def _load(description: Mapping[str, Any], path: Path, device: torch.device) -> A
             f"{path} does not fit the run's run.json: {problem}. Restore both from a copy."
         ) from error
     return agent
-
-
-class _LearnerEncoder:
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-
-    def encode(self, inputs: Tensor) -> Tensor:
-        """The representation of observations (B, D), each taken as an episode's first."""
-        no_action = inputs.new_zeros(len(inputs), self._agent.spaces.action_dim)
-        return self._agent.represent(self._agent.front_end.advance(None, inputs, no_action)[0])
-
-
-class _FilterModel(nn.Module):
-    """A `protocols.SequenceModel`. A step's context is the state before it and the action."""
-
-    def __init__(self, front_end: CausalFrontEnd) -> None:
-        super().__init__()
-        self._front_end, self._filter = front_end, front_end.filter
-        self.model = self._filter.model  # registered, so that it moves with this module
-
-    def encode(self, inputs: Tensor) -> Tensor:
-        """The features of observations (B, D), each taken as an episode's first."""
-        no_action = inputs.new_zeros(len(inputs), self._filter.action_dim)
-        return self._front_end.advance(None, inputs, no_action)[0]
-
-    def posterior(self, inputs: Tensor, context: Tensor) -> Tensor:
-        state, actions = context.split([self._filter.state_dim, self._filter.action_dim], dim=1)
-        return self._filter.advance(state, inputs, actions)[0]
-
-    def trace(self, inputs: Tensor, actions: Tensor, rewards: Tensor, is_first: Tensor) -> Trace:
-        sizes = (self._filter.obs_dim,), (self._filter.action_dim,)
-        if (inputs.shape[2:], actions.shape[2:]) != sizes:
-            raise InputError(f"The filter needs observations and actions of shapes {sizes}.")
-        state, steps = inputs.new_zeros(len(inputs), self._filter.state_dim), []
-        for t in range(inputs.shape[1]):
-            state = state * ~is_first[:, t, None]
-            context = torch.cat([state, actions[:, t]], dim=1)
-            prior, reward = self._filter.anticipate(state, actions[:, t])
-            posterior, _, state = self._filter.advance(state, inputs[:, t], actions[:, t])
-            steps.append((context, posterior, prior, reward.float()))
-        context, posterior, prior, reward = (torch.stack(x, 1) for x in zip(*steps, strict=True))
-        # Denoising is meant to move away from the input, so it is not scored as a reconstruction.
-        return Trace(context, posterior, prior, reconstruction=None, reward=reward)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from worldlemma.agents.experience import Array, Encoded
 from worldlemma.csr import Episode
@@ -21,6 +21,12 @@ class FrontEnd:
 
     feature_dim: int
     device = torch.device("cpu")
+    network: nn.Module | None = None
+    """All its weights."""
+    learns_state = False
+    """Whether its features are the representation that an audit should measure."""
+    anticipates = False
+    """Whether it has `anticipate`."""
 
     def advance(
         self, memory: Tensor | None, observations: Tensor, actions: Tensor
@@ -29,6 +35,10 @@ class FrontEnd:
 
         `memory` is None at the first step, where `actions` is zero. Differentiable.
         """
+        raise NotImplementedError
+
+    def anticipate(self, memory: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The features (B, F) and rewards (B,) that it expects to follow `actions`."""
         raise NotImplementedError
 
     @torch.inference_mode()

@@ -63,6 +63,16 @@ class Perceptrons:
             views.append((matrix.view(count, -1, columns), bias.view(count, 1, columns)))
         return views
 
+    @torch.no_grad()
+    def as_modules(self) -> list[nn.Sequential]:
+        """Copies of the C perceptrons, as ordinary modules on the CPU."""
+        sizes = [self.layers[0][0].shape[1], *(columns for _, _, columns in self._shapes)]
+        copies = [autograd_perceptron(sizes, torch.Generator()) for _ in range(self._shapes[0][0])]
+        for index, copy in enumerate(copies):
+            for linear, (matrix, bias) in zip(list(copy)[::2], self.layers, strict=True):
+                linear.load_state_dict({"weight": matrix[index].T, "bias": bias[index, 0]})
+        return copies
+
     def forward(self, inputs: Tensor) -> list[Tensor]:
         """The activations (C, B, ·) for inputs (B, in): the inputs first, the outputs last."""
         activations = [inputs.expand(self._shapes[0][0], -1, -1)]

@@ -17,7 +17,8 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.distributions import Independent, Normal, TanhTransform, TransformedDistribution
 from torch.nn.functional import softplus
 
 from worldlemma.agents.perceptrons import Perceptrons
@@ -64,8 +65,24 @@ def soft_target(
     return rewards + discount * continues * next_value
 
 
+def squashed_normal(outputs: Tensor) -> TransformedDistribution:
+    """The policy that the actor's outputs (B, 2 A) stand for. They need not be finite."""
+    mean, log_std = outputs.chunk(2, dim=1)
+    std = log_std.clamp(*_LOG_STD_RANGE).exp()
+    # torch refuses to sample with a NaN spread, so the mean carries it into the samples.
+    normal = Normal(mean + 0 * std, std.nan_to_num(1.0), validate_args=False)
+    tanh = TanhTransform(cache_size=1)  # so that a draw that rounds to ±1 keeps a finite density
+    return TransformedDistribution(Independent(normal, 1), [tanh], validate_args=False)
+
+
 class SAC:
     """The networks, their optimiser and one update. `generator` is a CPU generator."""
+
+    encoder: nn.Module | None = None
+    """In a subclass, what maps features to the latents that the networks see."""
+    model: nn.Module | None = None
+    """In a subclass, what maps latents and actions to the next latent's mean and standard
+    deviation, and the reward."""
 
     def __init__(
         self,
@@ -100,12 +117,6 @@ class SAC:
         if explore:
             mean = mean + log_std.clamp(*_LOG_STD_RANGE).exp() * self._noise(mean)
         return mean.tanh()
-
-    def represent(self, features: Tensor) -> Tensor:
-        """What the agent has learned to make of its features: the actor's last hidden layer."""
-        for matrix, bias in self.actor.layers[:-1]:
-            features = (features @ matrix[0].to(features) + bias[0].to(features)).relu()
-        return features
 
     def health(self, observations: Tensor, features: Tensor) -> Health | None:
         """The spread and rank of a state learned from the features (B, F). SAC learns none."""
@@ -158,7 +169,13 @@ class SAC:
         self._train_actor(draw, pair_gradient[later, width:], temperature / size)
         entropy = -draw.log_density[now].mean()
         self.log_temperature.grad = entropy - self.target_entropy
-        self._latest = {"error": error, "value": stored_values, "entropy": entropy}
+        self._latest = {
+            "error": error,
+            "value": stored_values,
+            "drawn": drawn_values,
+            "entropy": entropy,
+            "temperature": temperature,
+        }
         return pair_gradient[now, :width]
 
     def _draw(self, features: Tensor) -> _Draw:
@@ -194,7 +211,9 @@ class SAC:
         """Values from the latest update; none before the first."""
         if not self._latest:
             return {}
+        bonus = self._latest["temperature"] * self._latest["entropy"]
         return {
+            "sac/actor_loss": -(bonus + self._latest["drawn"].amin(dim=0).mean()).item(),
             "sac/critic_loss": self._latest["error"].square().mean().item(),
             "sac/value": self._latest["value"].mean().item(),
             "sac/entropy": self._latest["entropy"].item(),
@@ -204,6 +223,10 @@ class SAC:
     def policy_tensors(self) -> dict[str, Tensor]:
         """The weights that acting needs, by name. They share memory with the networks."""
         return {"actor": self.actor.weights}
+
+    def other_tensors(self) -> dict[str, Tensor]:
+        """Likewise, those that only an audit needs."""
+        return {"critics": self.critics.weights, "log_temperature": self.log_temperature}
 
     def state_dict(self) -> dict[str, Any]:
         """All that training needs to continue, except the generator's state."""

@@ -14,6 +14,7 @@ from worldlemma._core.devices import resolve_device
 from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress, silent
 from worldlemma._core.run_folder import DESCRIPTION, EVALUATION_KEY, RunFolder, read_description
+from worldlemma.agents.agent import DivergenceError
 from worldlemma.agents.checkpoints import TRAINER
 from worldlemma.agents.experience import from_rows, to_rows
 from worldlemma.agents.interaction import Interaction
@@ -55,7 +56,15 @@ def train(
             may_change=("steps", "threads"),
             details={"method": config.title, "spaces": dataclasses.asdict(world.spaces)},
         ) as folder:
-            return _Run(config, learning, folder).finish(progress)
+            run = _Run(config, learning, folder)
+            try:
+                return run.finish(progress)
+            except DivergenceError as error:
+                run.keep_evidence()
+                raise DivergenceError(
+                    f"{error} `worldlemma audit {out}` shows which part failed by step "
+                    f"{learning.step}. Start a new run with a lower learning rate."
+                ) from None
 
 
 @contextmanager
@@ -111,6 +120,13 @@ class _Run:
         write_result(folder.path, result)
         return result
 
+    def keep_evidence(self) -> None:
+        """Store a diverged agent with its losses and experience, but no state to resume."""
+        step, agent = self._learning.step, self._learning.agent
+        self._folder.log(step, agent.learner.metrics())
+        self._folder.save_checkpoint(step, agent.tensors())
+        self._store_episodes()
+
     def _label(self) -> str:
         latest = f", return {self._evaluations[-1].mean:.0f}" if self._evaluations else ""
         return f"{self._config.method} on {self._config.task}{latest}"
@@ -129,11 +145,14 @@ class _Run:
         self._folder.log(step, logged)
         self._folder.save_checkpoint(step, agent.tensors())
 
-    def _save(self, step: int) -> None:
+    def _store_episodes(self) -> None:
         finished = self._learning.world.finished
         if new := finished[self._stored_episodes :]:
             self._folder.add_replay(to_rows(new))
         self._stored_episodes = len(finished)
+
+    def _save(self, step: int) -> None:
+        self._store_episodes()
         self._cpu_seconds += time.process_time() - self._cpu_at_save
         state = {
             "learning": self._learning.state_dict(),

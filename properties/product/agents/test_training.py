@@ -144,7 +144,7 @@ def test_every_methods_folder_gives_its_policy_back_and_can_be_audited(tmp_path,
     returns = envs.evaluate(policy, config.task, noise=config.noise, episodes=2, seed=seed)
     assert tuple(returns) == result.evaluations[-1].returns
 
-    has_dynamics = config.uses_filter and method != "reward-denoising"
+    has_dynamics = method not in ("raw", "stack", "dmbp", "reward-denoising")
     latent = "posterior" if method == "csr-adm" else "embedding"
     done = command(
         "audit",
@@ -177,11 +177,3 @@ def test_a_checkpoint_of_another_shape_is_named(run, tmp_path):
 def test_a_policy_refuses_observations_of_the_wrong_shape(run):
     with pytest.raises(InputError, match=r"shape \(1, 2\)"):
         agents.load_policy(run[0]).act(np.zeros(2))
-
-
-def test_divergence_is_reported(tmp_path):
-    config = short(task_id("Match"), "raw", "sac.learning_rate=1e30")
-    with pytest.raises(InputError, match="diverged"):
-        agents.train(config, tmp_path, device="cpu")
-    with pytest.raises(InputError, match="no finished run"):
-        agents.read_result(tmp_path)

@@ -50,8 +50,26 @@ def bisimulation_loss(
     return mse_loss((latents - latents.roll(1, 0)).abs().sum(dim=1), target)
 
 
+class LatentModel(nn.Module):
+    """P, and the reward."""
+
+    def __init__(self, latent: int, actions: int, hidden: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.dynamics = autograd_perceptron((latent + actions, hidden, 2 * latent), generator)
+        self.reward = autograd_perceptron((latent + actions, hidden, 1), generator)
+
+    def forward(self, latents: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The next latent's mean and standard deviation (B, Z), and the reward (B,)."""
+        situations = torch.cat([latents, actions], dim=1)
+        mean, spread = self.dynamics(situations).chunk(2, dim=1)
+        return mean, softplus(spread), self.reward(situations)[:, 0]
+
+
 class DBC(SAC):
     """SAC on the latents of an encoder that learns with it, so the replay holds its inputs."""
+
+    encoder: nn.Sequential
+    model: LatentModel
 
     def __init__(
         self,
@@ -67,11 +85,10 @@ class DBC(SAC):
         self._weight = settings.bisimulation_weight
         self.encoder = autograd_perceptron((feature_dim, hidden, latent), generator)
         self.encoder.append(nn.LayerNorm(latent))
-        self._dynamics = autograd_perceptron((latent + action_dim, hidden, 2 * latent), generator)
-        self._reward = autograd_perceptron((latent + action_dim, hidden, 1), generator)
+        self.model = LatentModel(latent, action_dim, hidden, generator)
         self._target_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
-        learned = nn.ModuleList([self.encoder, self._dynamics, self._reward])
-        self._model = nn.ModuleList([learned, self._target_encoder]).to(device)
+        learned = nn.ModuleList([self.encoder, self.model.dynamics, self.model.reward])
+        self._modules = nn.ModuleList([learned, self._target_encoder]).to(device)
         self._model_optimiser = torch.optim.Adam(
             learned.parameters(), lr=settings.learning_rate, fused=True
         )
@@ -81,13 +98,9 @@ class DBC(SAC):
     def act(self, features: Tensor, *, explore: bool) -> Tensor:
         return super().act(self.encoder(features), explore=explore)
 
-    def represent(self, features: Tensor) -> Tensor:
-        """The latent φ(o)."""
-        return torch.as_tensor(self.encoder(features))
-
     @torch.no_grad()
     def health(self, observations: Tensor, features: Tensor) -> Health:
-        latents = self.represent(features).cpu().numpy()
+        latents = self.encoder(features).cpu().numpy()
         # Layer normalisation starts each unit at size 1, so the spread is taken per unit.
         health = assess(observations.cpu().numpy(), latents / np.sqrt(latents.shape[1]), None)
         reason = (
@@ -108,9 +121,7 @@ class DBC(SAC):
         critic_gradient = self.fill_gradients(encoded).clone()
         self.apply_gradients()
 
-        situations = torch.cat([latents, batch.actions], dim=1)
-        mean, spread = self._dynamics(situations).chunk(2, dim=1)
-        std, size = softplus(spread), latents.shape[1]
+        (mean, std, rewards), size = self.model(latents, batch.actions), latents.shape[1]
         # A Gaussian's mean absolute deviation is sqrt(2 / π) of its standard deviation.
         deviation = (next_latents - mean.detach()).abs() * (torch.pi / 2) ** 0.5
         losses = {
@@ -118,7 +129,7 @@ class DBC(SAC):
                 latents / size, batch.rewards, mean / size, std / size, self.settings.discount
             ),
             "dynamics": mse_loss(mean, next_latents) + mse_loss(std, deviation),
-            "reward": mse_loss(self._reward(situations)[:, 0], batch.rewards),
+            "reward": mse_loss(rewards, batch.rewards),
         }
         total = self._weight * losses["bisimulation"] + losses["dynamics"] + losses["reward"]
         self._model_optimiser.zero_grad()
@@ -137,11 +148,14 @@ class DBC(SAC):
     def policy_tensors(self) -> dict[str, Tensor]:
         return super().policy_tensors() | self.encoder.state_dict(prefix="encoder.")
 
+    def other_tensors(self) -> dict[str, Tensor]:
+        return super().other_tensors() | self.model.state_dict(prefix="model.")
+
     def state_dict(self) -> dict[str, Any]:
-        own = {"model": self._model.state_dict(), "adam": self._model_optimiser.state_dict()}
+        own = {"model": self._modules.state_dict(), "adam": self._model_optimiser.state_dict()}
         return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._model.load_state_dict(state["model"])
+        self._modules.load_state_dict(state["model"])
         self._model_optimiser.load_state_dict(state["adam"])

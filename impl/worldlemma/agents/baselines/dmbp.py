@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from worldlemma.agents.experience import to_rows
 from worldlemma.agents.front_end import FrontEnd
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 class DMBP(FrontEnd):
     """The memory is the last `history` denoised observations, newest first."""
 
+    network: nn.Module
+
     def __init__(
         self, observation_dim: int, action_dim: int, config: TrainConfig, device: torch.device
     ) -> None:
@@ -45,9 +47,9 @@ class DMBP(FrontEnd):
         self._generator = torch.Generator().manual_seed(config.seed_for("front end"))
         inputs = (settings.history + 1) * observation_dim + action_dim + 1
         sizes = (inputs, settings.hidden_dim, settings.hidden_dim, observation_dim)
-        self._network = autograd_perceptron(sizes, self._generator).to(device)
+        self.network = autograd_perceptron(sizes, self._generator).to(device)
         self._optimiser = torch.optim.Adam(
-            self._network.parameters(), lr=settings.learning_rate, fused=True
+            self.network.parameters(), lr=settings.learning_rate, fused=True
         )
         # Denoising uses only the low steps, so only they are trained: up to twice the noise.
         schedule = Schedule()
@@ -59,7 +61,7 @@ class DMBP(FrontEnd):
         or the network would have to learn a gain of 1/level."""
         change = (noisy - past[:, : noisy.shape[1]]) / (level + self._noise)
         inputs = torch.cat([change, past, actions, level / self._noise], dim=1)
-        return torch.as_tensor(self._network(inputs))
+        return torch.as_tensor(self.network(inputs))
 
     def advance(
         self, memory: Tensor | None, observations: Tensor, actions: Tensor
@@ -72,6 +74,7 @@ class DMBP(FrontEnd):
             memory = torch.cat([observations - noise, memory], dim=1)[:, : memory.shape[1]]
         return memory[:, : self.feature_dim], memory
 
+    @torch.enable_grad()
     def learn(self, episodes: Sequence[Episode], new_steps: int | None) -> dict[str, float]:
         settings = self._settings
         updates = settings.first_updates
@@ -107,10 +110,10 @@ class DMBP(FrontEnd):
             for index, state in self._optimiser.state_dict()["state"].items()
             for name, value in state.items()
         }
-        return {**self._network.state_dict(), **moments, "generator": self._generator.get_state()}
+        return {**self.network.state_dict(), **moments, "generator": self._generator.get_state()}
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
-        self._network.load_state_dict({key: tensors[key] for key in self._network.state_dict()})
+        self.network.load_state_dict({key: tensors[key] for key in self.network.state_dict()})
         self._generator.set_state(tensors["generator"])
         optimiser = self._optimiser.state_dict()
         for key in filter(lambda key: key.startswith("adam."), tensors):

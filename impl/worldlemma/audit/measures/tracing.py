@@ -58,7 +58,8 @@ def filter_clips(model: SequenceModel, clips: Clips, device: torch.device) -> Fi
             ) from error
         _check_trace(trace, inputs)
         contexts.append(trace.context.flatten(0, 1))
-        errors["one_step_mse"].append((trace.posterior - trace.prior).square().mean(-1))
+        if trace.prior is not None:
+            errors["one_step_mse"].append((trace.posterior - trace.prior).square().mean(-1))
         if trace.reconstruction is not None:
             squares = (trace.reconstruction - inputs).square()
             errors["reconstruction_mse"].append(squares.flatten(2).mean(-1))
