@@ -1,7 +1,7 @@
 """The shape of a DreamerV3 world model, as plain data.
 
-Symbols: h is the deterministic state, z the flattened one-hot state, a the previous action and
-e the embedding. A unit is a layer, a norm over its last axis, and an activation. Layouts that
+Symbols: h is the deterministic state, z the flattened stochastic state, a the previous action
+and e the embedding. A unit is a layer, a norm over its last axis, and an activation. Layouts that
 differ only in the order of a concatenation share one description: readers reorder the weights.
 """
 
@@ -94,6 +94,34 @@ class Recurrence:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Gaussian:
+    """How a layer's outputs, first all m and then all s, give independent normals.
+
+    mean = mean_limit tanh(m / mean_limit),    deviation = gain squash(rate s + shift) + floor
+    """
+
+    mean_limit: float = 0.0
+    """0 leaves m as it is."""
+    squash: Literal["sigmoid", "softplus", "abs", "exp"] = "sigmoid"
+    rate: float = 1.0
+    shift: float = 0.0
+    gain: float = 1.0
+    floor: float = 0.0
+
+
+@dataclass(frozen=True)
+class Key:
+    """One of the observations that are joined into the image, or into the vector."""
+
+    name: str
+    width: int
+    """Its channels, or its entries."""
+    classes: int = 0
+    """If positive, the entries are one-hot vectors of this length."""
+    decoded: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
 class Architecture:
     """Everything about a world model but its weights."""
 
@@ -102,6 +130,8 @@ class Architecture:
     groups: int
     classes: int
     """z is `groups` one-hot vectors of `classes` entries."""
+    gaussian: Gaussian | None = None
+    """If given, z is `groups` normal draws instead, and `classes` is 1."""
     prior: Stack
     posterior: Stack
     unimix: float = 0.01
@@ -110,10 +140,14 @@ class Architecture:
     """Whether the posterior sees e alone, rather than (h, e)."""
     image: tuple[int, int, int] | None = None
     """Height, width and channels of a frame."""
+    image_keys: tuple[Key, ...] = ()
+    """The parts of its channels, where they are known."""
     encoder: ImageEncoder | None = None
     decoder: ImageDecoder | None = None
     vector: int = 0
     """The size of the vector observation: the input without an image, an extra beside one."""
+    vector_keys: tuple[Key, ...] = ()
+    """Its parts, where they are known."""
     vector_encoder: Stack | None = None
     vector_decoder: Stack | None = None
     symlog_inputs: bool = True
@@ -124,6 +158,8 @@ class Architecture:
     reward_coding: RewardCoding = "symlog_bins"
     reward_bins: int = 255
     continuation: Stack | None = None
+    folded_discount: float = 1.0
+    """The continuation head predicts this times the probability of going on."""
 
     def __post_init__(self) -> None:
         if (self.image is None) != (self.encoder is None):
@@ -138,6 +174,15 @@ class Architecture:
             raise InputError(f"unimix is {self.unimix}. It must lie between 0 and 1.")
         if min(self.actions, self.groups, self.classes, *(self.image or ())) < 1:
             raise InputError("Actions, groups, classes and image sizes must be positive.")
+        for keys, total in ((self.image_keys, self.colours), (self.vector_keys, self.vector)):
+            if keys and sum(key.width for key in keys) != total:
+                names = ", ".join(key.name for key in keys)
+                raise InputError(f"The widths of {names} do not add up to {total}.")
+
+    @property
+    def colours(self) -> int:
+        """The image's channels; 0 without one."""
+        return self.image[2] if self.image else 0
 
     @property
     def image_features(self) -> int:

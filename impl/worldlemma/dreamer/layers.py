@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 from torch.nn import functional
 
 from worldlemma._core.errors import InputError
-from worldlemma.dreamer.architecture import Stack, Style
+from worldlemma.dreamer.architecture import Gaussian, Stack, Style
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
@@ -32,6 +32,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
 }
 
+_SQUASHES = ACTIVATIONS | {"abs": torch.abs, "exp": torch.exp}
+
 Resize = Literal["keep", "stride", "pool", "nearest", "transpose"]
 
 
@@ -45,6 +47,19 @@ def symexp(x: Tensor) -> Tensor:
     """The inverse of `symlog`."""
     sign = torch.where(x < 0, -1.0, 1.0)
     return sign * torch.expm1(sign * x)
+
+
+def mixed_softmax(logits: Tensor, unimix: float) -> Tensor:
+    """Probabilities along the last axis, of which the share `unimix` is spread evenly."""
+    return (1 - unimix) * logits.softmax(-1) + unimix / logits.shape[-1]
+
+
+def normal_parameters(outputs: Tensor, form: Gaussian) -> tuple[Tensor, Tensor]:
+    """The means and the standard deviations (..., n) that a layer's outputs (..., 2n) stand for."""
+    mean, raw = outputs.chunk(2, -1)
+    if form.mean_limit:
+        mean = form.mean_limit * torch.tanh(mean / form.mean_limit)
+    return mean, form.gain * _SQUASHES[form.squash](form.rate * raw + form.shift) + form.floor
 
 
 class Layer(nn.Module):

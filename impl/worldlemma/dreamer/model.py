@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from worldlemma._core.errors import InputError
-from worldlemma.dreamer.architecture import Architecture, RewardCoding
+from worldlemma.dreamer.architecture import Architecture, Key, RewardCoding
 from worldlemma.dreamer.layers import MLP, Dense, Layer, symexp, symlog
-from worldlemma.dreamer.rssm import RSSM, State, quantile_one_hot
+from worldlemma.dreamer.rssm import RSSM, State
 from worldlemma.dreamer.vision import ConvDecoder, ConvEncoder
 from worldlemma.protocols import Trace, Traits
 
@@ -21,15 +21,14 @@ _FRAMES_AT_ONCE = 64  # bounds the memory of `trace` and `embed`
 
 
 class WorldModel(nn.Module):
-    """Encoder, RSSM, decoder and heads. Satisfies `protocols.SequenceModel`.
+    """Encoder, RSSM, decoder and heads, which are the parts that `protocols` describes.
+
+    Methods that take a `state` take (h, z) joined, as in `State.features`.
 
     Args:
         architecture: The sizes and the layout.
         seed: Of the initial weights. None leaves them unset, for a load to fill.
     """
-
-    stored_dtype: str = "float32"
-    """The precision of the weights in their file. They are float32 here whatever it was."""
 
     def __init__(self, architecture: Architecture, *, seed: int | None = 0) -> None:
         super().__init__()
@@ -55,38 +54,18 @@ class WorldModel(nn.Module):
         if self.reward_head and isinstance(self.reward_head.output, Dense):
             nn.init.zeros_(self.reward_head.output.weight)  # start by predicting no reward
 
-    @classmethod
-    def from_weights(cls, architecture: Architecture, weights: Mapping[str, Tensor]) -> WorldModel:
-        """A frozen float32 model in eval mode that shares the memory of float32 `weights`.
-
-        Raises:
-            InputError: If a weight is missing, left over, of the wrong shape or not finite.
-        """
-        with torch.device("meta"):
-            model = cls(architecture, seed=None)
-        wanted = {name: tuple(value.shape) for name, value in model.named_parameters()}
-        for name in sorted(wanted.keys() | weights.keys()):
-            found = tuple(weights[name].shape) if name in weights else None
-            if found != wanted.get(name):
-                raise InputError(
-                    f"The weights do not fit the model: {name} is {found or 'missing'}, "
-                    f"and should be {wanted.get(name, 'absent')}."
-                )
-        floats = {name: value.detach().float() for name, value in weights.items()}
-        for name, value in floats.items():
-            if not value.sum().isfinite():
-                raise InputError(f"The weight {name} is not finite: training had diverged.")
-            if value.ndim == 4:
-                floats[name] = value.contiguous(memory_format=torch.channels_last)
-        model.load_state_dict(floats, assign=True)
-        dtypes = {str(value.dtype).removeprefix("torch.") for value in weights.values()}
-        model.stored_dtype = "+".join(sorted(dtypes))
-        return model.requires_grad_(False).eval()
-
     @property
     def traits(self) -> Traits:
         """What the model's outputs do not show."""
-        return Traits(unit_pixels=True, stored_dtype=self.stored_dtype)
+        a = self.architecture
+        images, vectors = (
+            tuple((key.name, key.width) for key in keys) for keys in (a.image_keys, a.vector_keys)
+        )
+        return Traits(
+            input_keys=images if a.image else vectors,
+            extra_keys=vectors if a.image else (),
+            unit_pixels=True,
+        )
 
     def encode(self, inputs: Tensor) -> Tensor:
         """Images (B, C, H, W) in [0, 1] to image features (B, E), flattened as the trainer does.
@@ -106,6 +85,17 @@ class WorldModel(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         """The same as `encode`."""
         return self.encode(inputs)
+
+    def encode_extras(self, extras: Tensor) -> Tensor | None:
+        """The features of vectors (..., V) observed beside the frames. None if there are none."""
+        if not (self.encoder and self.vector_encoder):
+            return None
+        if extras.shape[-1] != self.architecture.vector:
+            raise InputError(
+                f"This model observes {self.architecture.vector} numbers beside each frame, and "
+                f"the experience has {extras.shape[-1]}. Use the run's own replay."
+            )
+        return self._encode_vector(extras)
 
     def _encode_vector(self, vectors: Tensor) -> Tensor:
         assert self.vector_encoder is not None
@@ -134,21 +124,55 @@ class WorldModel(nn.Module):
         features = _in_pieces(lambda piece: self.encode(piece.to(like) / top), given)
         return features if isinstance(frames, Tensor) else features.cpu().numpy()
 
-    def decode(self, state: State) -> Tensor | None:
-        """The observation that states (B, ·) stand for, shaped and scaled as `encode` takes it."""
-        if self.decoder:
-            images: Tensor = self.decoder(*state)
-            return images
-        if self.vector_decoder and not self.encoder:
-            vectors: Tensor = self.vector_decoder(state.features)
-            return symexp(vectors) if self.architecture.symlog_outputs else vectors
-        return None
+    def imagine(self, state: Tensor, action: Tensor) -> Tensor:
+        """The state (B, S) that follows `action` (B, A), drawn with torch's global generator."""
+        action = self._fit_actions(action, needed=True)
+        return self.rssm.imagine(self._split(state), action, torch.default_generator).features
 
-    def predict_reward(self, state: State) -> Tensor | None:
+    def decode(self, state: Tensor) -> Tensor | None:
+        """The observation that states (B, S) stand for, shaped and scaled as `encode` takes it."""
+        if not self.encoder:
+            return self._decode_vector(state)
+        if not (decoder := self.decoder):
+            return None
+        return _in_pieces(lambda piece: decoder(*self._split(piece)), state)
+
+    def decode_extras(self, state: Tensor) -> Tensor | None:
+        """The vectors (B, V) beside the frames that states stand for."""
+        return self._decode_vector(state) if self.encoder else None
+
+    def _decode_vector(self, state: Tensor) -> Tensor | None:
+        """One-hot keys give their probabilities, and keys that are not decoded give NaN."""
+        if not self.vector_decoder:
+            return None
+        a = self.architecture
+        keys = a.vector_keys or (Key("", a.vector),)
+        outputs = self.vector_decoder(state).split([key.width for key in keys], -1)
+        columns = []
+        for key, output in zip(keys, outputs, strict=True):
+            if not key.decoded:
+                columns.append(torch.full_like(output, torch.nan))
+            elif key.classes:
+                columns.append(output.unflatten(-1, (-1, key.classes)).softmax(-1).flatten(-2))
+            else:
+                columns.append(symexp(output) if a.symlog_outputs else output)
+        return torch.cat(columns, -1)
+
+    def predict_reward(self, state: Tensor) -> Tensor | None:
         """The expected reward on arriving in each state. None without a reward head."""
         if not self.reward_head:
             return None
-        return decode_reward(self.reward_head(state.features), self.architecture.reward_coding)
+        return decode_reward(self.reward_head(state), self.architecture.reward_coding)
+
+    def predict_continuation(self, state: Tensor) -> Tensor | None:
+        """The probability that each state is not terminal. None without a continuation head."""
+        if not self.continue_head:
+            return None
+        discounted: Tensor = self.continue_head(state)[..., 0].sigmoid()
+        return (discounted / self.architecture.folded_discount).clamp(max=1)
+
+    def _split(self, state: Tensor) -> State:
+        return State(*state.tensor_split([self.architecture.recurrence.deter], -1))
 
     @torch.no_grad()
     def trace(
@@ -165,7 +189,7 @@ class WorldModel(nn.Module):
         is repeatable, and does not depend on how the clips are batched.
         """
         clips, steps = is_first.shape
-        actions = self._fit_actions(actions, is_first)
+        actions = self._fit_actions(actions, needed=not is_first.all())
         side = self._side_features(rewards, extras)
         features = _in_pieces(self.encode, inputs.flatten(0, 1)).unflatten(0, (clips, steps))
         embeddings = torch.cat([features, side], -1)
@@ -175,28 +199,36 @@ class WorldModel(nn.Module):
         for t, level in enumerate(levels.to(features.device)):
             deter = self.rssm.advance(state, actions[:, t], is_first[:, t])
             posterior = self.rssm.posterior(deter, embeddings[:, t])
-            state = State(deter, quantile_one_hot(posterior, level).flatten(1))
-            rows.append((*state, posterior.flatten(1)))
-        deter, stoch, posterior = (torch.stack(column, 1) for column in zip(*rows, strict=True))
+            state = State(deter, self.rssm.quantile(posterior, level))
+            rows.append((state.features, posterior))
+        states, posterior = (torch.stack(column, 1) for column in zip(*rows, strict=True))
+        deter = self._split(states).deter
+        prior, decoded = self.rssm.prior(deter), self.decode(states.flatten(0, 1))
         return Trace(
             context=torch.cat([deter, side], -1),
-            posterior=posterior,
-            prior=self.rssm.prior(deter).flatten(2),
-            reconstruction=self._decode_clips(State(deter, stoch)),
-            reward=self.predict_reward(State(deter, stoch)),
+            posterior=self.rssm.mean(posterior),
+            prior=self.rssm.mean(prior),
+            reconstruction=None if decoded is None else decoded.unflatten(0, (clips, steps)),
+            reward=self.predict_reward(states),
+            state=states,
+            beliefs=(self.rssm.distribution(posterior), self.rssm.distribution(prior)),
         )
 
     def posterior(self, inputs: Tensor, context: Tensor) -> Tensor:
-        """The flattened probabilities of z for each input, given its row of `Trace.context`."""
+        """The expected z for each input, given its row of `Trace.context`."""
         deter, side = context.tensor_split([self.architecture.recurrence.deter], -1)
-        return self.rssm.posterior(deter, torch.cat([self.encode(inputs), side], -1)).flatten(1)
+        return self.rssm.mean(
+            self.rssm.posterior(deter, torch.cat([self.encode(inputs), side], -1))
+        )
 
-    def _fit_actions(self, actions: Tensor, is_first: Tensor) -> Tensor:
+    def _fit_actions(self, actions: Tensor, *, needed: bool) -> Tensor:
         """Pad one-hot actions of which the last few were never taken, or none was needed."""
         missing = self.architecture.actions - actions.shape[-1]
+        if not missing:
+            return actions
         one_hot = bool(((actions == 0) | (actions == 1)).all() and (actions.sum(-1) <= 1).all())
-        paddable = one_hot if actions.shape[-1] else bool(is_first.all())
-        if missing < 0 or (missing and not paddable):
+        paddable = one_hot if actions.shape[-1] else not needed
+        if missing < 0 or not paddable:
             raise InputError(
                 f"This model takes {self.architecture.actions} action values a step, and the "
                 f"experience has {actions.shape[-1]}. Use episodes from the same environment."
@@ -205,22 +237,12 @@ class WorldModel(nn.Module):
 
     def _side_features(self, rewards: Tensor, extras: Tensor | None) -> Tensor:
         """(N, T, ·): the part of the embedding that `encode` leaves out."""
-        a = self.architecture
-        if not (self.encoder and self.vector_encoder):
-            return rewards.new_zeros(*rewards.shape, 0)
-        if extras is None and a.observes_reward and rewards.isfinite().all():
-            extras = rewards[..., None]
-        if extras is None or extras.shape[-1] != a.vector:
-            raise InputError(
-                f"This model observes {a.vector} numbers beside each frame, and the experience "
-                f"has {0 if extras is None else extras.shape[-1]}. Use the run's own replay."
-            )
-        return self._encode_vector(extras)
-
-    def _decode_clips(self, states: State) -> Tensor | None:
-        pieces = zip(*(part.flatten(0, 1).split(_FRAMES_AT_ONCE) for part in states), strict=True)
-        decoded = [out for piece in pieces if (out := self.decode(State(*piece))) is not None]
-        return torch.cat(decoded).unflatten(0, states.deter.shape[:2]) if decoded else None
+        nothing = rewards.new_zeros(*rewards.shape, 0)
+        if extras is None:
+            known = self.architecture.observes_reward and rewards.isfinite().all()
+            extras = rewards[..., None] if known else nothing
+        features = self.encode_extras(extras)
+        return nothing if features is None else features
 
 
 def decode_reward(outputs: Tensor, coding: RewardCoding) -> Tensor:

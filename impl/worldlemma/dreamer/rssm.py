@@ -7,9 +7,19 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Categorical, Distribution, Normal
 
 from worldlemma.dreamer.architecture import Architecture, Recurrence
-from worldlemma.dreamer.layers import MLP, BlockDense, Unit, dense_unit
+from worldlemma.dreamer.layers import (
+    MLP,
+    BlockDense,
+    Unit,
+    dense_unit,
+    mixed_softmax,
+    normal_parameters,
+)
+
+_LOWEST_LEVEL = 2**-24  # the mirror of float32's highest. At 0 a normal's quantile is infinite.
 
 
 class State(NamedTuple):
@@ -18,7 +28,7 @@ class State(NamedTuple):
     deter: Tensor
     """(..., D): the deterministic state h."""
     stoch: Tensor
-    """(..., groups * classes): the flattened one-hot state z."""
+    """(..., groups * classes): the flattened stochastic state z."""
 
     @property
     def features(self) -> Tensor:
@@ -68,7 +78,11 @@ class _BlockCell(nn.Module):
 
 
 class RSSM(nn.Module):
-    """Dynamics over (h, z). Probabilities have shape (..., groups, classes) and include unimix."""
+    """Dynamics over (h, z).
+
+    A belief about z is a tensor: probabilities (..., groups, classes) that include unimix, or for
+    a Gaussian latent (..., groups, 2), each entry's mean and standard deviation.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -76,9 +90,10 @@ class RSSM(nn.Module):
         deter, stoch = a.recurrence.deter, a.groups * a.classes
         cell = _BlockCell if a.recurrence.blocks else _DenseCell
         self.cell = cell(stoch, a.actions, a.recurrence)
-        self.prior_net = MLP(deter, a.prior, stoch)
+        outputs = 2 * stoch if a.gaussian else stoch
+        self.prior_net = MLP(deter, a.prior, outputs)
         seen = a.image_features + a.vector_features + (0 if a.absolute else deter)
-        self.posterior_net = MLP(seen, a.posterior, stoch)
+        self.posterior_net = MLP(seen, a.posterior, outputs)
         self.start = nn.Parameter(torch.zeros(deter)) if a.recurrence.learned_start else None
 
     def initial(self, batch: int) -> State:
@@ -88,7 +103,10 @@ class RSSM(nn.Module):
             zeros = next(self.parameters()).new_zeros
             return State(zeros(batch, a.recurrence.deter), zeros(batch, a.groups * a.classes))
         deter = self.start.tanh()
-        likeliest = nn.functional.one_hot(self.prior(deter).argmax(-1), a.classes)
+        prior = self.prior(deter)
+        likeliest = (
+            prior[..., 0] if a.gaussian else nn.functional.one_hot(prior.argmax(-1), a.classes)
+        )
         return State(deter.expand(batch, -1), likeliest.flatten().to(deter).expand(batch, -1))
 
     def advance(self, state: State, action: Tensor, is_first: Tensor | None = None) -> Tensor:
@@ -103,18 +121,36 @@ class RSSM(nn.Module):
         return deter
 
     def prior(self, deter: Tensor) -> Tensor:
-        """The probabilities of z before the observation."""
-        return self._probabilities(self.prior_net(deter))
+        """The belief about z before the observation."""
+        return self._belief(self.prior_net(deter))
 
     def posterior(self, deter: Tensor, embedding: Tensor) -> Tensor:
-        """The probabilities of z given the observation's embedding."""
+        """The belief about z given the observation's embedding."""
         seen = embedding if self.architecture.absolute else torch.cat([deter, embedding], -1)
-        return self._probabilities(self.posterior_net(seen))
+        return self._belief(self.posterior_net(seen))
 
-    def _probabilities(self, logits: Tensor) -> Tensor:
+    def _belief(self, outputs: Tensor) -> Tensor:
         a = self.architecture
-        softmax = torch.softmax(logits.unflatten(-1, (a.groups, a.classes)), -1)
-        return (1 - a.unimix) * softmax + a.unimix / a.classes
+        if a.gaussian:
+            return torch.stack(normal_parameters(outputs, a.gaussian), -1)
+        return mixed_softmax(outputs.unflatten(-1, (a.groups, a.classes)), a.unimix)
+
+    def mean(self, belief: Tensor) -> Tensor:
+        """The expected z (..., groups * classes)."""
+        return belief[..., 0] if self.architecture.gaussian else belief.flatten(-2)
+
+    def distribution(self, belief: Tensor) -> Distribution:
+        """The belief as a distribution with batch shape (..., groups). It may hold NaN."""
+        if self.architecture.gaussian:
+            return Normal(belief[..., 0], belief[..., 1], validate_args=False)
+        return Categorical(belief, validate_args=False)
+
+    def quantile(self, belief: Tensor, levels: Tensor) -> Tensor:
+        """z at each group's level (..., groups) in [0, 1), so a draw if those are uniform."""
+        if not self.architecture.gaussian:
+            return _one_hot_at(belief, levels).flatten(-2)
+        noise: Tensor = torch.special.ndtri(levels.clamp(min=_LOWEST_LEVEL))
+        return belief[..., 0] + belief[..., 1] * noise
 
     def observe(
         self,
@@ -127,25 +163,28 @@ class RSSM(nn.Module):
         """One filtering step: the new state and its posterior. `action` led to this frame."""
         deter = self.advance(state, action, is_first)
         posterior = self.posterior(deter, embedding)
-        return State(deter, sample_one_hot(posterior, generator).flatten(-2)), posterior
+        return State(deter, self.quantile(posterior, _levels(posterior, generator))), posterior
 
     def imagine(self, state: State, action: Tensor, generator: torch.Generator) -> State:
         """One step without an observation."""
         deter = self.advance(state, action)
-        return State(deter, sample_one_hot(self.prior(deter), generator).flatten(-2))
+        prior = self.prior(deter)
+        return State(deter, self.quantile(prior, _levels(prior, generator)))
 
 
 def sample_one_hot(probabilities: Tensor, generator: torch.Generator) -> Tensor:
-    """One-hot draws along the last axis, with straight-through gradients.
-
-    The noise is drawn on the generator's device, so a CPU generator gives the same draws anywhere.
-    """
-    noise = torch.rand(probabilities.shape[:-1], generator=generator, device=generator.device)
-    draws = quantile_one_hot(probabilities.detach(), noise.to(probabilities.device))
-    return draws + (probabilities - probabilities.detach())
+    """One-hot draws along the last axis, with straight-through gradients."""
+    return _one_hot_at(probabilities, _levels(probabilities, generator))
 
 
-def quantile_one_hot(probabilities: Tensor, levels: Tensor) -> Tensor:
+def _levels(belief: Tensor, generator: torch.Generator) -> Tensor:
+    """Uniform noise, drawn on the generator's device: a CPU generator gives the same anywhere."""
+    noise = torch.rand(belief.shape[:-1], generator=generator, device=generator.device)
+    return noise.to(belief.device)
+
+
+def _one_hot_at(probabilities: Tensor, levels: Tensor) -> Tensor:
     """The class at which the cumulative probability passes each level in [0, 1), one-hot."""
-    index = (probabilities.cumsum(-1)[..., :-1] <= levels[..., None]).sum(-1, keepdim=True)
-    return torch.zeros_like(probabilities).scatter_(-1, index, 1.0)
+    fixed = probabilities.detach()
+    index = (fixed.cumsum(-1)[..., :-1] <= levels[..., None]).sum(-1, keepdim=True)
+    return torch.zeros_like(fixed).scatter_(-1, index, 1.0) + (probabilities - fixed)

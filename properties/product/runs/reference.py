@@ -32,7 +32,7 @@ def deviations(model, reference, device="cpu"):
         deters.append(model.rssm.advance(state, actions[t, None], first[t, None]))
         state = State(deters[-1], stoch[t, None])
     states = State(torch.cat(deters), stoch)
-    decoded = model.decode(states)
+    decoded = model.decode(states.features)
     outputs = {
         "embed": embedding if reference["embed"].shape == embedding.shape else features,
         "deter": states.deter,

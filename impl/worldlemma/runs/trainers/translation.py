@@ -19,6 +19,7 @@ from worldlemma._core.errors import InputError
 from worldlemma.dreamer import Architecture, WorldModel
 from worldlemma.dreamer.architecture import ImageDecoder, ImageEncoder, Recurrence, Stack, Style
 from worldlemma.dreamer.layers import ACTIVATIONS
+from worldlemma.dreamer.loaded import LoadedAgent
 from worldlemma.runs.formats.arrays import StoredArray
 from worldlemma.runs.settings import Settings
 
@@ -333,7 +334,7 @@ class Translation:
             **self.parts,
             **settings,
         )
-        return WorldModel.from_weights(architecture, self.weights)
+        return LoadedAgent(architecture, self.weights)
 
 
 def reads_stoch_first(head: Settings) -> bool:

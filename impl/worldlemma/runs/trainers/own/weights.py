@@ -7,19 +7,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from worldlemma._core.errors import InputError
 from worldlemma._core.run_folder import DESCRIPTION
 from worldlemma._core.tensors import read_checkpoint
-from worldlemma.dreamer import Architecture, WorldModel
+from worldlemma.dreamer import Architecture
 from worldlemma.dreamer.architecture import ImageDecoder, ImageEncoder, Stack
+from worldlemma.dreamer.loaded import MISFITS, ActorShape, CriticShape, LoadedAgent
+from worldlemma.dreamer.policy import Choice
 from worldlemma.runs.formats import limits
 from worldlemma.runs.formats.limits import require_within
+from worldlemma.runs.settings import Settings
 
 WORLD_MODEL = "world_model."
 """The prefix of the world model's weights in a Dreamer checkpoint."""
+_ACTOR_UNIMIX = 0.01
 
 
-def dreamer_loader(description: Mapping[str, Any], source: Path) -> Callable[[Path], WorldModel]:
+def dreamer_loader(description: Mapping[str, Any], source: Path) -> Callable[[Path], LoadedAgent]:
     """The function that loads any checkpoint of the run whose run.json, `source`, says this."""
     try:
         architecture = Architecture.from_dict(description["details"]["architecture"])
@@ -27,7 +33,7 @@ def dreamer_loader(description: Mapping[str, Any], source: Path) -> Callable[[Pa
         message = f"{source} does not describe the model ({error}). Restore it from a copy."
         raise InputError(message) from error
     require_within(source, "layers in one part", _depth(architecture), limits.LAYERS)
-    return partial(_load_world_model, architecture)
+    return partial(_load, architecture, Settings(description, str(source), "config."))
 
 
 def _depth(architecture: Architecture) -> int:
@@ -43,13 +49,36 @@ def _depth(architecture: Architecture) -> int:
     return max(depths)
 
 
-def _load_world_model(architecture: Architecture, file: Path) -> WorldModel:
-    weights = read_checkpoint(file, WORLD_MODEL)
+def _load(architecture: Architecture, config: Settings, file: Path) -> LoadedAgent:
+    weights = read_checkpoint(file)
     try:
-        return WorldModel.from_weights(architecture, weights)
+        agent = LoadedAgent(architecture, _under(weights, WORLD_MODEL))
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
-    except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
+    except MISFITS as error:
         raise InputError(
             f"Cannot load {file}: no model has the sizes in {DESCRIPTION}. Restore it from a copy."
         ) from error
+    if actor := _under(weights, "behaviour.actor."):
+        with agent.optional("actor"):
+            choice = Choice(architecture.actions, _ACTOR_UNIMIX)
+            agent.add_actor(ActorShape(_stack(architecture, config), (choice,)), actor)
+    if critic := _under(weights, "behaviour.critic."):
+        with agent.optional("critic"):
+            agent.discount = config.get("discount", float)
+            shape = CriticShape(_stack(architecture, config), architecture.reward_bins)
+            agent.add_critic(shape, critic)
+    return agent
+
+
+def _under(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): w for name, w in weights.items() if name.startswith(prefix)}
+
+
+def _stack(architecture: Architecture, config: Settings) -> Stack:
+    """The hidden layers of the actor, and of the critic."""
+    width, layers = (
+        config.get("model.behaviour_hidden", int),
+        config.count("model.behaviour_layers"),
+    )
+    return Stack((width,) * layers, architecture.prior.style)
