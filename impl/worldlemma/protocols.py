@@ -147,6 +147,8 @@ class Traits:
     """Whether images must lie in [0, 1], so that those on another scale are refused."""
     stored_dtype: str | None = None
     """The precision of the weights in their file."""
+    notes: tuple[str, ...] = ()
+    """What was assumed or left out when the agent was loaded."""
 
 
 @runtime_checkable

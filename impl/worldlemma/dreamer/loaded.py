@@ -109,7 +109,9 @@ class LoadedAgent(WorldModel):
     @property
     def traits(self) -> Traits:
         """What the outputs do not show."""
-        return replace(super().traits, discount=self.discount, stored_dtype=self.stored_dtype)
+        return replace(
+            super().traits, discount=self.discount, stored_dtype=self.stored_dtype, notes=self.notes
+        )
 
 
 def _fill(module: nn.Module, weights: Mapping[str, Tensor]) -> None:

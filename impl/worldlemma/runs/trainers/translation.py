@@ -1,4 +1,4 @@
-"""The steps that every weight mapping is made of.
+"""The steps that every mapping of a world model's weights is made of.
 
 Widths and kernels are read off the weights. What shapes cannot show, a mapping supplies.
 """
@@ -8,27 +8,27 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
 
 from worldlemma._core.errors import InputError
-from worldlemma.dreamer import Architecture, WorldModel
-from worldlemma.dreamer.architecture import ImageDecoder, ImageEncoder, Recurrence, Stack, Style
-from worldlemma.dreamer.layers import ACTIVATIONS
-from worldlemma.dreamer.loaded import LoadedAgent
+from worldlemma.dreamer import Architecture
+from worldlemma.dreamer.architecture import (
+    ImageDecoder,
+    ImageEncoder,
+    Key,
+    Recurrence,
+    Stack,
+    Style,
+)
+from worldlemma.dreamer.loaded import MISFITS, LoadedAgent
 from worldlemma.runs.formats.arrays import StoredArray
-from worldlemma.runs.settings import Settings
+from worldlemma.runs.replay import Columns
+from worldlemma.runs.trainers.filing import Filing, Part, Spelling
 
-JAX_ACTIVATIONS = {name: name for name in ACTIVATIONS} | {"gelu": "gelu_tanh", "swish": "silu"}
-TORCH_ACTIVATIONS = {
-    **{name: name.lower() for name in ("SiLU", "ReLU", "ELU", "GELU", "Mish", "Tanh", "SELU")},
-    **{name: name.lower() for name in ("CELU", "ReLU6", "Sigmoid", "Softplus")},
-    **{"LeakyReLU": "leaky_relu", "Identity": "none"},
-}
 # The field of `Architecture` that describes each of the model's MLPs.
 _STACK_FIELDS = {
     "rssm.prior_net": "prior",
@@ -40,30 +40,6 @@ _STACK_FIELDS = {
 }
 
 
-@dataclass(frozen=True)
-class Spelling:
-    """What a trainer appends to the name of a layer or a norm."""
-
-    weight: str
-    bias: str
-    scale: str
-    shift: str
-    jax: bool
-    """Whether kernels are stored with their inputs before their outputs, after any window."""
-
-
-TORCH = Spelling(".weight", ".bias", ".weight", ".bias", jax=False)
-
-
-@dataclass(frozen=True)
-class Part:
-    """The stored names of some units, each a layer and its norm, and of a plain layer after."""
-
-    units: Sequence[tuple[str, str]]
-    style: Style
-    output: str | None = None
-
-
 @contextmanager
 def translating(path: Path) -> Iterator[None]:
     """Name the file in whatever a mapping finds wrong with it."""
@@ -73,23 +49,19 @@ def translating(path: Path) -> Iterator[None]:
         if str(path) in str(error):
             raise
         raise InputError(f"Cannot load {path}. {error}") from error
-    except (ArithmeticError, IndexError, RuntimeError, ValueError) as error:
+    except MISFITS as error:
         raise InputError(
             f"Cannot load {path}: its weights' shapes do not fit together. Check that the "
             "checkpoint and the configuration come from one run of an unmodified trainer."
         ) from error
 
 
-class Translation:
-    """Takes each of a trainer's weights once, and files it under the model's own name.
-
-    Args:
-        path: The checkpoint.
-        stored: Its arrays. Those that `owned` does not cover, such as the actor's, are not read.
-        owned: The prefixes of the world model's names. All of these must be used.
+class Translation(Filing):
+    """The filing of a world model, which builds up its `Architecture` on the way.
 
     Attributes:
         parts: The fields of `Architecture` that describe what has been filed so far.
+        notes: What has been assumed or left out.
     """
 
     def __init__(
@@ -97,96 +69,23 @@ class Translation:
         path: Path,
         stored: Mapping[str, StoredArray],
         spelling: Spelling,
-        owned: tuple[str, ...],
+        owned: tuple[str, ...] = ("",),
     ) -> None:
-        self.spelling = spelling
-        self.left = {name: array for name, array in stored.items() if name.startswith(owned)}
-        self.weights: dict[str, Tensor] = {}
+        super().__init__(path, stored, spelling, owned)
         self.parts: dict[str, Any] = {}
-        if sum(array.nbytes for array in self.left.values()) > path.stat().st_size:
-            raise InputError("Its weights are larger than the file. Restore it from a copy.")
-
-    def has(self, layer: str) -> bool:
-        """Whether the trainer has a layer of this name."""
-        return layer + self.spelling.weight in self.left
-
-    def count(self, layer: str, stride: int = 1) -> int:
-        """How many layers there are named `layer.format(i)`, for i = 0, stride, ..."""
-        found = 0
-        while self.has(layer.format(found * stride)):
-            found += 1
-        return found
-
-    def take(self, name: str) -> Tensor:
-        """Read a stored array."""
-        if name not in self.left:
-            raise InputError(
-                f"It lacks the weight {name}. Check that the checkpoint and the configuration "
-                "come from one run of a supported trainer."
-            )
-        array = self.left.pop(name)
-        if array.dtype.kind != "f" and not array.bfloat16:
-            raise InputError(f"Its weight {name} holds {array.dtype}, not floating-point numbers.")
-        tensor = torch.from_numpy(array.read())
-        return tensor.bfloat16() if array.bfloat16 else tensor  # exact, and records the precision
-
-    def ignore(self, *prefixes: str) -> None:
-        """Leave out a part that the audit has no use for."""
-        self.left = {name: a for name, a in self.left.items() if not name.startswith(prefixes)}
-
-    def layer(self, target: str, source: str, *, bias: bool = True) -> Tensor:
-        """File a layer, and give its weight in torch's layout."""
-        weight = self.take(source + self.spelling.weight)
-        if self.spelling.jax and weight.ndim in (2, 4):
-            weight = weight.T if weight.ndim == 2 else weight.permute(3, 2, 0, 1)
-        self.weights[f"{target}.weight"] = weight
-        if bias:
-            self.weights[f"{target}.bias"] = self.take(source + self.spelling.bias)
-        return weight
-
-    def norm(self, target: str, source: str, style: Style) -> None:
-        """File a norm's scale and shift, where it has them."""
-        if style.norm != "none":
-            self.weights[f"{target}.scale"] = self.take(source + self.spelling.scale)
-        if style.norm == "layer":
-            self.weights[f"{target}.shift"] = self.take(source + self.spelling.shift)
-
-    def unit(self, target: str, names: tuple[str, str], style: Style) -> Tensor:
-        """File a layer and its norm, and give the layer's weight."""
-        weight = self.layer(f"{target}.layer", names[0], bias=style.bias)
-        self.norm(f"{target}.norm", names[1], style)
-        return weight
-
-    def units(self, target: str, part: Part) -> list[Tensor]:
-        """File a part's units and its output layer, and give the units' weights."""
-        weights = [
-            self.unit(f"{target}.units.{i}", n, part.style) for i, n in enumerate(part.units)
-        ]
-        if part.output:
-            self.layer(f"{target}.output", part.output)
-        return weights
+        self.notes: list[str] = []
 
     def stack(self, target: str, part: Part) -> Stack:
-        """File an MLP."""
-        stack = Stack(tuple(len(weight) for weight in self.units(target, part)), part.style)
+        stack = super().stack(target, part)
         if target in _STACK_FIELDS:
             self.parts[_STACK_FIELDS[target]] = stack
         return stack
 
-    def first(self, target: str) -> str:
-        """The name of the first weight of the MLP `target`."""
-        name = f"{target}.units.0.layer.weight"
-        return name if name in self.weights else f"{target}.output.weight"
-
-    def move_last(self, name: str, start: int, size: int) -> None:
-        """Reorder a dense weight's inputs, so that `size` of them from `start` come last."""
-        before, moved, after = self.weights[name].tensor_split([start, start + size], 1)
-        self.weights[name] = torch.cat([before, after, moved], 1)
-
     @property
     def stoch(self) -> int:
-        """The size of z, once the prior is filed."""
-        return len(self.weights["rssm.prior_net.output.weight"])
+        """The size of z, once the prior is filed and `gaussian` is set."""
+        outputs = len(self.weights["rssm.prior_net.output.weight"])
+        return outputs // 2 if self.parts.get("gaussian") else outputs
 
     @property
     def seen_deter(self) -> int:
@@ -293,32 +192,78 @@ class Translation:
         )
         return decoder
 
-    def vector_decoder(self, part: Part, heads: Sequence[str], *, stoch_first: bool) -> None:
-        """File a decoder, provided that its `heads`, in order, predict the whole vector."""
-        if not heads or not all(self.has(head) for head in heads):
-            return
-        outputs = sum(self.left[head + self.spelling.bias].shape[0] for head in heads)
-        if outputs != self.weights[self.first("vector_encoder")].shape[1]:
-            return
-        weights, biases = [], []
-        for head in heads:
-            weights.append(self.layer("vector_decoder.output", head))
-            biases.append(self.weights["vector_decoder.output.bias"])
-        self.weights["vector_decoder.output.weight"] = torch.cat(weights)
-        self.weights["vector_decoder.output.bias"] = torch.cat(biases)
-        self.head("vector_decoder", part, stoch_first=stoch_first)
+    def name_images(self, columns: Columns, decoded: Sequence[str] | None = None) -> None:
+        """Name the frame's channels, once the encoder and any decoder are filed.
 
-    def build(self, *, classes: int, **settings: Any) -> WorldModel:
-        """The model, given the `Architecture` fields that the filed weights do not show."""
-        if self.left:
-            raise InputError(
-                f"The model has no place for its weight {min(self.left)}, one of {len(self.left)} "
-                "left over. Audit a modified model through audit_encoder instead."
+        `decoded` are the keys that the decoder draws, in its order, where they are known. It is
+        made to draw the encoder's, or left out if it draws others.
+        """
+        colours = self.parts["image"][2]
+        keys = self.parts["image_keys"] = _keys(columns.images, columns.widths, colours)
+        if not (decoder := self.parts.get("decoder")):
+            return
+        weight, bias = "decoder.output.weight", "decoder.output.bias"
+        if len(self.weights[bias]) == colours and tuple(decoded or ()) in ((), columns.images):
+            return
+        widths = {key.name: key.width for key in keys}
+        if decoded and sorted(decoded) == sorted(widths):
+            drawn = torch.arange(colours).split([widths[name] for name in decoded])
+            order = torch.cat([drawn[decoded.index(name)] for name in widths])
+            axis = int(decoder.upsample == "transpose" and not decoder.outer_kernel)
+            self.weights[weight] = self.weights[weight].index_select(axis, order)
+            self.weights[bias] = self.weights[bias][order]
+            return
+        del self.parts["decoder"]
+        self.weights = {n: w for n, w in self.weights.items() if not n.startswith("decoder.")}
+        self.notes.append("The decoder is left out. It draws other images than the encoder reads.")
+
+    def vector_decoder(
+        self,
+        columns: Columns,
+        part: Part,
+        heads: Mapping[str, str],
+        *,
+        stoch_first: bool,
+        integers: Mapping[str, int] | None = None,
+    ) -> None:
+        """Name the vector's parts, once its encoder is filed, and file what decodes any of them.
+
+        Args:
+            columns: The keys, in order, and the widths that are known.
+            part: The decoder's hidden layers.
+            heads: Its output layer for each key that may have one.
+            stoch_first: Whether it reads (z, h).
+            integers: How many integers each key holds that is made one-hot.
+        """
+        outputs = {key: size for key, head in heads.items() if (size := self.outputs(head))}
+        total = self.weights[self.first("vector_encoder")].shape[1]
+        keys, layers = [], {}
+        for key in _keys(columns.vectors, outputs | dict(columns.widths), total):
+            count = (integers or {}).get(key.name, 0)
+            if outputs.get(key.name) in (key.width, key.width + count):  # each may be padded by one
+                rows = torch.arange(outputs[key.name]).view(count or 1, -1)
+                rows = rows[:, : key.width // len(rows)].flatten()
+                weight, bias = self.dense(heads[key.name])
+                layers[key.name] = weight[rows], bias[rows]
+            keys.append(
+                replace(key, classes=count and key.width // count, decoded=key.name in layers)
             )
+        self.parts["vector_keys"] = tuple(keys)
+        if layers:
+            like, _ = next(iter(layers.values()))
+            blanks = (like.new_zeros(key.width, like.shape[1]) for key in keys)
+            filled = [layers.get(k.name, (w, w[:, 0])) for k, w in zip(keys, blanks, strict=True)]
+            self.join("vector_decoder.output", filled)
+            self.head("vector_decoder", part, stoch_first=stoch_first)
+
+    def build(self, *, classes: int, **settings: Any) -> LoadedAgent:
+        """The world model, given the `Architecture` fields that the filed weights do not show."""
+        weights = self.finish()
+        classes = 1 if self.parts.get("gaussian") else classes
         if classes < 1 or self.stoch % classes:
             raise InputError(
                 f"Its latent of {self.stoch} entries is not made of groups of {classes} classes. "
-                "Only categorical latents are rebuilt."
+                "Check that the checkpoint and the settings come from one run."
             )
         if self.parts["recurrence"].blocks:
             actions = self.weights["rssm.cell.inputs.2.layer.weight"].shape[1]
@@ -334,12 +279,14 @@ class Translation:
             **self.parts,
             **settings,
         )
-        return LoadedAgent(architecture, self.weights)
+        agent = LoadedAgent(architecture, weights)
+        agent.notes = tuple(self.notes)
+        return agent
 
 
-def reads_stoch_first(head: Settings) -> bool:
-    """Whether one of the official trainer's heads reads (z, h) rather than (h, z)."""
-    inputs = head.names("inputs") or ("deter", "stoch")
-    if sorted(inputs) != ["deter", "stoch"]:
-        raise head.refuse("inputs", "worldlemma rebuilds only heads that read deter and stoch.")
-    return inputs[0] == "stoch"
+def _keys(names: Sequence[str], widths: Mapping[str, int], total: int) -> tuple[Key, ...]:
+    """The keys with their widths, if those add up to `total`. One of them may be unknown."""
+    rest = total - sum(widths.get(name, 0) for name in names)
+    keys = tuple(Key(name, widths.get(name, rest)) for name in names)
+    fits = all(key.width > 0 for key in keys) and sum(key.width for key in keys) == total
+    return keys if fits else ()

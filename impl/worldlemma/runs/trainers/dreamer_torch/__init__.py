@@ -69,6 +69,8 @@ class DreamerTorch(Trainer):
     assumable = (
         *("activation", "encoder_activation", "decoder_activation"),
         *("unimix", "classes", "cnn_sigmoid", "symlog_inputs", "vector_keys"),
+        *("dyn_mean_act", "dyn_std_act", "dyn_min_std", "discount"),
+        *("actor_dist", "actor_unimix", "actor_min_std", "actor_max_std"),
     )
 
     _known_classes: int | None = None

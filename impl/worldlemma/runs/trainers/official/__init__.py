@@ -22,6 +22,7 @@ from worldlemma.runs.settings import Settings
 from worldlemma.runs.trainer import Saved, Trainer, files, from_newest
 from worldlemma.runs.trainers.official.chunks import chain_chunks, seconds
 from worldlemma.runs.trainers.official.settings import described
+from worldlemma.runs.trainers.official.spaces import Spaces
 
 _LAYOUTS = {"agent.dyn": "dreamerv3", "dyn.rssm": "dreamerv3-2024", "rssm": "dreamerv3-2023"}
 """A setting that only each layout has, and the layout's name."""
@@ -164,10 +165,16 @@ class Official(Trainer):
 
             stored = _parameters(CheckpointFile(path))
             columns = self._columns(stored, self._example).sized(self._example)
+            shapes = {key: array.shape[1:] for key, array in self._example.items()}
+            pattern = self.config.get(
+                "decoder.cnn_keys", str, self.config.get("dec.spaces", str, ".*")
+            )
+            images = (k for k in shapes if len(shapes[k]) == 3 and not _BOOKKEEPING.fullmatch(k))
+            spaces = Spaces(columns, shapes, tuple(k for k in images if _matches(pattern, k)))
             if self.name == "dreamerv3-2023":
-                return weights_2023.translate(path, stored, self.config, columns)
+                return weights_2023.translate(path, stored, self.config, spaces)
             sizes, older = self._image_sizes(), self.name == "dreamerv3-2024"
-            return weights_blocks.translate(path, stored, self.config, columns, sizes, older)
+            return weights_blocks.translate(path, stored, self.config, spaces, sizes, older)
 
         return load
 

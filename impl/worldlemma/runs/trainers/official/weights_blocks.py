@@ -14,19 +14,15 @@ from typing import Any, Literal
 
 import torch
 
-from worldlemma.dreamer import WorldModel
-from worldlemma.dreamer.architecture import ImageDecoder, Recurrence, Style
+from worldlemma.dreamer.architecture import Gaussian, ImageDecoder, Recurrence, RewardCoding, Style
+from worldlemma.dreamer.loaded import LoadedAgent
+from worldlemma.dreamer.policy import Action, Choice, Control
 from worldlemma.runs.formats.arrays import StoredArray
-from worldlemma.runs.replay import Columns
 from worldlemma.runs.settings import Settings
-from worldlemma.runs.trainers.translation import (
-    JAX_ACTIVATIONS,
-    Part,
-    Spelling,
-    Translation,
-    reads_stoch_first,
-    translating,
-)
+from worldlemma.runs.trainers.behaviour import add_actor, add_critic, bounded_gaussian
+from worldlemma.runs.trainers.filing import JAX_ACTIVATIONS, Filing, Part, Spelling
+from worldlemma.runs.trainers.official.spaces import Spaces, discount, reads_stoch_first
+from worldlemma.runs.trainers.translation import Translation, translating
 
 _SPELLING = Spelling("/kernel", "/bias", "/scale", "/shift", jax=True)
 _NORMS: dict[str, Literal["layer", "rms", "none"]] = {
@@ -34,7 +30,7 @@ _NORMS: dict[str, Literal["layer", "rms", "none"]] = {
     "layer": "layer",
     "none": "none",
 }
-_REWARD_CODINGS = {
+_CODINGS: dict[str, RewardCoding] = {
     "symexp_twohot": "symexp_bins",
     "symlog_and_twohot": "symlog_bins",
     "symlog_mse": "symlog",
@@ -44,9 +40,15 @@ _REWARD_CODINGS = {
 # Applied in order, these turn the names of mid-2024 into today's.
 _RENAMED = (
     (r"/offset$", "/shift"),
-    (r"^(rew|con)/h(\d+)/norm/", r"\1/mlp/norm\2/"),
-    (r"^(rew|con)/h(\d+)/", r"\1/mlp/linear\2/"),
-    (r"^(rew|con)/dist/out/", r"\1/head/out/"),
+    (r"^actor/", "pol/"),
+    (r"^critic/", "val/"),
+    (r"^(rew|con|pol|val)/h(\d+)/norm/", r"\1/mlp/norm\2/"),
+    (r"^(rew|con|pol|val)/h(\d+)/(?=kernel|bias)", r"\1/mlp/linear\2/"),
+    (r"^(rew|con|val)/dist/out/", r"\1/head/out/"),
+    (r"^pol/(\w+)/out/", r"pol/head/\1/logits/"),
+    (r"^pol/(\w+)/std/", r"pol/head/\1/stddev/"),
+    (r"^valnorm/low/", "valnorm/lo/"),
+    (r"^valnorm/high/", "valnorm/hi/"),
     (r"^dec/mlp(\d+)/norm/", r"dec/mlp/norm\1/"),
     (r"^dec/mlp(\d+)/", r"dec/mlp/linear\1/"),
     (r"^dec/out_(.+)/out/", r"dec/vec/\1/pred/"),
@@ -65,16 +67,16 @@ def translate(
     path: Path,
     stored: Mapping[str, StoredArray],
     config: Settings,
-    columns: Columns,
+    spaces: Spaces,
     sizes: Sequence[Sequence[Any]],
     older: bool,
-) -> WorldModel:
-    """The model of `stored`, in the layout of mid-2024 if `older` and otherwise in today's.
+) -> LoadedAgent:
+    """The agent of `stored`, in the layout of mid-2024 if `older` and otherwise in today's.
 
-    `columns` are the observations that it reads, and `sizes` what the frames' may be.
+    `sizes` are the heights and widths that the frames may have, the most trusted first.
     """
-    agent = config if older else config.under("agent")
-    rssm, enc, dec = (agent.under(name) for name in ("dyn.rssm", "enc.simple", "dec.simple"))
+    config = config if older else config.under("agent")
+    rssm, enc, dec = (config.under(name) for name in ("dyn.rssm", "enc.simple", "dec.simple"))
     stored = {_renamed(name) if older else name: array for name, array in stored.items()}
     with translating(path):
         t = Translation(path, stored, _SPELLING, owned=("enc/", "dyn/", "dec/", "rew/", "con/"))
@@ -86,7 +88,8 @@ def translate(
             t.stack(target, _part(f"dyn/{name}", rssm.count(layers), rssm, f"dyn/{name}logit"))
         t.parts["absolute"] = rssm.get("absolute", bool, False)
         if t.has("enc/mlp0"):
-            _vector_encoder(t, enc, columns.vectors)
+            _vector_encoder(t, enc, spaces.columns.vectors)
+            _vector_decoder(t, dec, spaces, older)
             t.move_last(t.first("rssm.posterior_net"), t.seen_deter, t.vector_width)
         if t.has("enc/cnn0"):
             t.image_encoder(
@@ -96,25 +99,30 @@ def translate(
                 outer=enc.get("outer", bool),
             )
             t.parts["decoder"] = _decoder(t, dec, older)
-        else:
-            heads = [f"dec/vec/{key}/pred" for key in columns.vectors]
-            stoch_first = reads_stoch_first(dec) if older else True
-            t.vector_decoder(_mlp("dec", dec), heads, stoch_first=stoch_first)
+            t.name_images(spaces.columns, spaces.drawn)
         t.ignore("dec/mlp/", "dec/vec/")
-        head = agent.under("rewhead")
-        coding = head.choose("dist" if older else "output", _REWARD_CODINGS)
-        _head(t, "reward_head", "rew", head)
+        head = config.under("rewhead")
+        coding = head.choose("dist" if older else "output", _CODINGS)
+        t.head("reward_head", _head(t, "rew", head), stoch_first=reads_stoch_first(head))
         if older and coding.endswith("bins"):  # the layer is padded to an even size
-            for name in ("reward_head.output.weight", "reward_head.output.bias"):
-                t.weights[name] = t.weights[name][: head.get("bins", int)]
-        _head(t, "continue_head", "con", agent.under("conhead"))
-        return t.build(
+            t.keep_outputs("reward_head.output", head.get("bins", int))
+        head = config.under("conhead")
+        t.head("continue_head", _head(t, "con", head), stoch_first=reads_stoch_first(head))
+        agent = t.build(
             classes=rssm.get("classes", int),
             unimix=rssm.get("unimix", float),
             symlog_inputs=enc.get("symlog", bool, True),
             symlog_outputs=dec.get("symlog", bool, dec.get("vecdist", str, "symlog_mse") != "mse"),
             reward_coding=coding,
+            folded_discount=discount(config) if config.get("contdisc", bool, False) else 1.0,
         )
+    with agent.optional("actor"):
+        if (actor := Filing(path, stored, _SPELLING, ("pol/",))).left:
+            _actor(agent, actor, config, spaces, older)
+    with agent.optional("critic"):
+        if (critic := Filing(path, stored, _SPELLING, ("val/", "valnorm/"))).left:
+            _critic(agent, critic, config, older)
+    return agent
 
 
 def _renamed(name: str) -> str:
@@ -143,10 +151,71 @@ def _mlp(name: str, settings: Settings) -> Part:
     )
 
 
-def _head(t: Translation, target: str, name: str, settings: Settings) -> None:
+def _head(filing: Filing, name: str, settings: Settings) -> Part:
     outputs = [f"{name}/head/{kind}" for kind in ("logits", "logit", "pred", "out")]
-    part = replace(_mlp(name, settings), output=next(filter(t.has, outputs), outputs[0]))
-    t.head(target, part, stoch_first=reads_stoch_first(settings))
+    return replace(_mlp(name, settings), output=next(filter(filing.has, outputs), outputs[0]))
+
+
+def _actor(
+    agent: LoadedAgent, filing: Filing, config: Settings, spaces: Spaces, older: bool
+) -> None:
+    name = "actor" if older else "policy"
+    settings, outputs = config.under(name), []
+    actions: list[Action] = []
+    for key in spaces.columns.actions:
+        layers = [f"pol/head/{key}/{kind}" for kind in ("logits", "mean", "stddev")]
+        layers = [layer for layer in layers if filing.has(layer)]
+        size, count = filing.outputs(layers[0]), spaces.entries(key)
+        if len(layers) == 2:
+            actions.append(config.choose(f"{name}_dist_cont", _controls(size, settings)))
+        else:  # today's categorical head takes no notice of unimix
+            mixes = {"categorical": 0.0, "onehot": settings.get("unimix", float)}
+            actions += [Choice(size // count, config.choose(f"{name}_dist_disc", mixes))] * count
+        outputs += layers
+    part = _mlp("pol", settings)
+    add_actor(agent, filing, part, outputs, actions, stoch_first=reads_stoch_first(settings))
+
+
+def _controls(size: int, actor: Settings) -> dict[str, Control]:
+    """The continuous distributions, by their names in either layout."""
+    form = bounded_gaussian(actor.get("minstd", float), actor.get("maxstd", float))
+    return {
+        "bounded_normal": Control(size, form),
+        "normal": Control(size, form),
+        "trunc_normal": Control(size, form, "truncate"),
+        "normal_logstd": Control(size, Gaussian(squash="exp")),
+    }
+
+
+def _critic(agent: LoadedAgent, filing: Filing, config: Settings, older: bool) -> None:
+    agent.discount, settings = discount(config), config.under("critic" if older else "value")
+    coding = settings.choose("dist" if older else "output", _CODINGS)
+    add_critic(
+        agent,
+        filing,
+        _head(filing, "val", settings),
+        coding,
+        stoch_first=reads_stoch_first(settings),
+        bins=settings.get("bins", int) if coding.endswith("bins") else 1,
+        normalised=_value_normalisation(filing, config.under("valnorm")),
+    )
+
+
+def _value_normalisation(filing: Filing, settings: Settings) -> tuple[float, float]:
+    """The offset and the scale of the critic's targets, from whichever averages are stored."""
+    averages = {
+        name: filing.take(stored).double().squeeze()
+        for name in ("corr", "mean", "sqrs", "lo", "hi")
+        if (stored := f"valnorm/{name}/value") in filing.left
+    }
+    if not averages:
+        return 0.0, 1.0
+    if "corr" in averages:  # the weight that the averages have gathered since they were zero
+        weight = averages.pop("corr").clamp(min=settings.get("rate", float))
+        averages = {name: value / weight for name, value in averages.items()}
+    offset, other = averages.values()
+    scale = (other - offset**2).relu().sqrt() if "mean" in averages else other - offset
+    return offset.item(), scale.clamp(min=settings.get("limit", float)).item()
 
 
 def _cell(t: Translation, rssm: Settings) -> None:
@@ -177,8 +246,23 @@ def _vector_encoder(t: Translation, enc: Settings, vectors: Sequence[str]) -> No
         t.weights[name] = t.weights[name] * torch.cat(gains)
 
 
+def _vector_decoder(t: Translation, dec: Settings, spaces: Spaces, older: bool) -> None:
+    """Integers are predicted as classes, which only the replay can tell from their entries."""
+    columns, heads, integers = spaces.columns, {}, {}
+    known = dec.get("vecdist", str, "mse") in ("symlog_mse", "mse")
+    for key in columns.vectors:
+        head = f"dec/vec/{key.replace('/', '_') if older else key}"
+        if key in spaces.shapes and columns.widths[key] != spaces.entries(key):
+            integers[key] = spaces.entries(key)
+            heads[key] = f"{head}/{'pred' if older else 'logits'}"
+        elif known:
+            heads[key] = f"{head}/pred"
+    stoch_first = reads_stoch_first(dec) if older else True
+    t.vector_decoder(columns, _mlp("dec", dec), heads, stoch_first=stoch_first, integers=integers)
+
+
 def _decoder(t: Translation, dec: Settings, older: bool) -> ImageDecoder | None:
-    if older and not t.has("dec/imgout"):  # its decoder may be told to leave the image out
+    if not any(name.startswith(("dec/imgout", "dec/conv")) for name in t.left):
         return None
     style, outer = _style(dec), dec.get("outer", bool)
     part = _part("dec/conv", t.count("dec/conv{}"), dec, "dec/imgout")

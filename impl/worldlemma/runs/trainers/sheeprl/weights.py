@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from worldlemma.dreamer import WorldModel
-from worldlemma.dreamer.architecture import Style
+from worldlemma.dreamer.architecture import Gaussian, Style
+from worldlemma.dreamer.loaded import LoadedAgent
+from worldlemma.dreamer.policy import Action, Choice, Control
 from worldlemma.runs.formats.checkpoint_file import CheckpointFile
 from worldlemma.runs.replay import Columns
 from worldlemma.runs.settings import Settings
-from worldlemma.runs.trainers.translation import (
-    TORCH,
-    TORCH_ACTIVATIONS,
-    Part,
-    Translation,
-    translating,
-)
+from worldlemma.runs.trainers.behaviour import add_actor, add_critic, bounded_gaussian
+from worldlemma.runs.trainers.filing import TORCH, TORCH_ACTIVATIONS, Filing, Part
+from worldlemma.runs.trainers.translation import Translation, translating
 
 _ACTIVATIONS = {f"torch.nn.{name}": ours for name, ours in TORCH_ACTIVATIONS.items()}
 _IS_NORMED = {
@@ -26,12 +23,12 @@ _IS_NORMED = {
 }
 
 
-def translate(file: CheckpointFile, config: Settings, columns: Columns) -> WorldModel:
-    """The model in `file`, which reads the observations in `columns`."""
+def translate(file: CheckpointFile, config: Settings, columns: Columns) -> LoadedAgent:
+    """The agent in `file`, which reads the observations in `columns`."""
     path, stored = file.path, file.module_state(file.section("world_model"))
     model = config.under("algo.world_model")
     with translating(path):
-        t = Translation(path, stored, TORCH, owned=("",))
+        t = Translation(path, stored, TORCH)
         cell = "rssm.recurrent_model"
         t.dense_cell(
             (f"{cell}.mlp._model.0", f"{cell}.mlp._model.1"),
@@ -47,28 +44,71 @@ def translate(file: CheckpointFile, config: Settings, columns: Columns) -> World
         t.parts["absolute"] = model.get("decoupled_rssm", bool, False)
         if vectors := columns.vectors:
             t.stack("vector_encoder", _mlp("encoder.mlp_encoder.model", model.under("encoder")))
-        if images := columns.images:
+            name, decoded = "observation_model.mlp_decoder", config.names("algo.mlp_keys.decoder")
+            heads = {key: f"{name}.heads.{i}" for i, key in enumerate(decoded)}
+            mlp = _mlp(f"{name}.model", model.under("observation_model"))
+            t.vector_decoder(columns, mlp, heads, stoch_first=True)
+        if columns.images:
             name = "encoder.cnn_encoder.model.0"
             style = _style(model.under("encoder"), "cnn_act", "cnn_layer_norm")
             t.image_encoder(_sequence(name, t.count(name + "._model.{}", 3), style), flatten="chw")
-            if config.names("algo.cnn_keys.decoder") == images:
+            if drawn := config.names("algo.cnn_keys.decoder"):
                 _decoder(t, model.under("observation_model"))
-        elif set(decoded := config.names("algo.mlp_keys.decoder")) == set(vectors):
-            name = "observation_model.mlp_decoder"
-            heads = [f"{name}.heads.{decoded.index(key)}" for key in vectors]
-            mlp = _mlp(f"{name}.model", model.under("observation_model"))
-            t.vector_decoder(mlp, heads, stoch_first=True)
-        t.ignore("observation_model.mlp_decoder." if "decoder" in t.parts else "observation_model.")
+            t.name_images(columns, drawn)
+        t.ignore("observation_model.mlp_decoder." if columns.images else "observation_model.")
         for target, name, settings in (
             ("reward_head", "reward_model", "reward_model"),
             ("continue_head", "continue_model", "discount_model"),
         ):
             t.head(target, _head(name, model.under(settings)), stoch_first=True)
-        return t.build(
+        agent = t.build(
             classes=model.get("discrete_size", int),
             unimix=config.get("algo.unimix", float),
             observes_reward=vectors == ("reward",),
         )
+    with agent.optional("actor"):
+        if (actor := _section(file, "actor")).left:
+            _actor(agent, actor, config)
+    with agent.optional("critic"):
+        if (critic := _section(file, "critic")).left:
+            agent.discount = config.get("algo.gamma", float)
+            part = _head("", config.under("algo.critic"))
+            add_critic(agent, critic, part, "symlog_bins", stoch_first=True)
+    return agent
+
+
+def _section(file: CheckpointFile, name: str) -> Filing:
+    """The actor or the critic. Plan2Explore has several, and those for the task are taken."""
+    section = file.section(name) or file.section(f"{name}_task")
+    return Filing(file.path, file.module_state(section), TORCH)
+
+
+def _actor(agent: LoadedAgent, filing: Filing, config: Settings) -> None:
+    settings = config.under("algo.actor")
+    if not settings.get("cls", str).endswith(".agent.Actor"):
+        raise settings.refuse("cls", "worldlemma rebuilds only the plain Actor.")
+    heads = [f"mlp_heads.{i}" for i in range(filing.count("mlp_heads.{}"))]
+    sizes = [filing.outputs(head) for head in heads]
+    actions: list[Action] = [Choice(size, config.get("algo.unimix", float)) for size in sizes]
+    if sizes == [2 * agent.architecture.actions]:
+        actions = [_control(agent.architecture.actions, config)]
+    part = _sequence("model", settings.count("mlp_layers"), _style(settings))
+    add_actor(agent, filing, part, heads, actions, stoch_first=True)
+
+
+def _control(size: int, config: Settings) -> Control:
+    actor = config.under("algo.actor")
+    low, shift = actor.get("min_std", float), actor.get("init_std", float)
+    scaled = Control(size, bounded_gaussian(low, 1.0, shift))  # it never passes max_std on
+    squashed = Gaussian(mean_limit=5.0, squash="softplus", shift=shift, floor=low)
+    forms = {
+        "auto": scaled,
+        "scaled_normal": scaled,
+        "normal": Control(size, Gaussian(squash="abs")),
+        "tanh_normal": Control(size, squashed, "tanh"),
+    }
+    control = config.choose("distribution.type", forms, "auto")
+    return replace(control, clip=max(actor.get("action_clip", float), 0.0))
 
 
 def _style(part: Settings, activation: str | None = "dense_act", norm: str = "layer_norm") -> Style:
@@ -84,8 +124,9 @@ def _style(part: Settings, activation: str | None = "dense_act", norm: str = "la
 
 def _sequence(name: str, count: int, style: Style, *, output: bool = False) -> Part:
     """Each layer is followed in its sequence by a norm, if only an identity, and an activation."""
-    units = [(f"{name}._model.{3 * i}", f"{name}._model.{3 * i + 1}") for i in range(count)]
-    return Part(units, style, f"{name}._model.{3 * count}" if output else None)
+    layers = f"{name}._model." if name else "_model."
+    units = [(f"{layers}{3 * i}", f"{layers}{3 * i + 1}") for i in range(count)]
+    return Part(units, style, f"{layers}{3 * count}" if output else None)
 
 
 def _mlp(name: str, part: Settings) -> Part:
