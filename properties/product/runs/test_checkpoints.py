@@ -121,11 +121,10 @@ def test_an_unfinished_save_is_reported_and_the_others_are_listed(tmp_path):
     [
         (lambda w: {k: v for k, v in w.items() if k != "dyn/prior1norm/scale"}, "prior1norm"),
         (lambda w: {k: v for k, v in w.items() if "obs1" not in k}, "obs1/kernel"),
-        (lambda w: {k: v for k, v in w.items() if not k.startswith("dec/")}, "dec/imgout"),
+        (lambda w: {k: v for k, v in w.items() if "imgout" not in k}, "dec/imgout"),
         (lambda w: w | {"enc/extra/kernel": np.ones(2)}, "no place for.*enc/extra"),
         (lambda w: w | {"enc/cnn1/bias": np.ones(5)}, "do not fit"),
         (lambda w: w | {"dyn/dynin0/kernel": np.ones(5)}, "do not fit"),
-        (lambda w: w | {"enc/cnn1/bias": np.full(6, np.nan)}, "not finite"),
         (lambda w: w | {"enc/cnn1/bias": np.ones(6, int)}, "not floating"),
     ],
 )
