@@ -42,7 +42,8 @@ def open_run(
         saved = all_checkpoints(trainer, originals, log, elsewhere)
         if not saved:
             reason = trainer.unreadable[-1][1] if trainer.unreadable else "Wait for the first save."
-            raise InputError(f"{folder} has no checkpoint that can be read. {reason}")
+            lost = [note for note in trainer.notes if "--kept" in note]
+            raise InputError(f"{folder} has no checkpoint that can be read. {[*lost, reason][0]}")
         build = trainer.loader(saved)
         replay = trainer.replay(saved)
         settings = trainer.settings(saved)

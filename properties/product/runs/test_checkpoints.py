@@ -65,7 +65,7 @@ def test_what_is_not_a_run_is_named(tmp_path):
         (tmp_path / "absent", "does not exist"),
         (tmp_path / "seed0" / "config.yaml", "is a file"),
         (tmp_path, r"holds some \(seed0\)"),
-        (tmp_path / "seed0" / "replay" / "empty", "not a training run"),
+        (tmp_path / "seed0" / "replay" / "empty", "not a training run.*--model"),
     ]:
         with pytest.raises(InputError, match=message):
             open_run(path)
@@ -98,6 +98,72 @@ def test_another_trainers_configuration_is_not_said_to_be_missing(tmp_path):
     (tmp_path / "config.yaml").write_text("policy: ppo")
     with pytest.raises(InputError, match=r"config\.yaml has none of the settings.*--model"):
         open_run(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("weights", "key", "others"),
+    [
+        ("latest.pt", "agent_state_dict", [".hydra/config.yaml", "metrics.jsonl", "console.log"]),
+        ("models/final.pt", "model", ["eval.csv"]),
+        ("checkpoints/last.pt", "tokenizer", ["config/trainer.yaml", "metrics.jsonl"]),
+        ("model.pt", "model", ["run.json"]),
+    ],
+    ids=["r2dreamer", "tdmpc2", "iris", "sacred"],
+)
+def test_another_trainers_folder_is_not_mistaken_for_ours(tmp_path, command, weights, key, others):
+    for name in (weights, *others):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text('{"step": 1, "episode/score": 2}')
+    torch.save({key: {"encoder.weight": torch.ones(2)}}, tmp_path / weights)
+    for verb in (["audit", "--out", tmp_path / "out"], ["watch", "--once"]):
+        result = command(*verb, tmp_path)
+        assert (result.status, "--model" in result.err, "dreamerv3-torch" in result.err) == (
+            2,
+            True,
+            False,
+        )
+
+
+def test_a_fork_of_dreamer_torch_may_save_settings_that_are_not_plain_yaml(tmp_path):
+    writers.write_torch(tmp_path)
+    (tmp_path / "config.yaml").write_text("!!python/object:argparse.Namespace {act: SiLU}")
+    assert steps(tmp_path) == [STEP]
+
+
+@pytest.mark.parametrize(("tool", "held"), [(3, 4), (4, 3)])
+def test_integer_observations_of_2024_are_one_hot(tmp_path, tool, held):
+    shape = writers.Shape(image=None, vectors={"tool": tool, "held": held, "lit": 2, "dial": 1})
+    writers.write_2024(tmp_path, shape)
+    with writers.foreign_classes("optax._src.base", "EmptyState"):
+        saved = pickle.loads((tmp_path / "checkpoint.ckpt").read_bytes())
+        for key, classes in (("tool", tool), ("held", held)):  # an odd number is padded by one
+            head = f"agent/dec/out_{key}/out/"
+            for name, value in [(n, v) for n, v in saved["agent"].items() if n.startswith(head)]:
+                saved["agent"][name] = np.pad(
+                    value, [(0, 0)] * (value.ndim - 1) + [(0, classes % 2)]
+                )
+        (tmp_path / "checkpoint.ckpt").write_bytes(pickle.dumps(saved))
+    (chunk,) = tmp_path.glob("replay/*")
+    index = np.array([0, 1, 2, 0, 1], np.int32)
+    stored = {"tool": index, "held": 2 - index, "lit": index > 0, "dial": np.uint8(index + 5)}
+    writers.write_chunk(chunk, **dict(np.load(chunk)) | stored)
+    vectors = open_run(tmp_path).replay.sample(1, 5, 0).observations[0]
+    parts = np.eye(tool)[index], np.eye(held)[2 - index], np.eye(2)[1 * (index > 0)], index + 5
+    assert np.array_equal(vectors, np.column_stack(parts))
+    assert len(load(tmp_path).embed(vectors)) == 5
+
+
+def test_the_reward_that_minecraft_observes_is_read_and_noted(tmp_path):
+    shape = writers.Shape(vectors={"health": 1, "pack": 2, "obs_reward": 1})
+    reference = writers.write_torch(tmp_path, shape)
+    saved = torch.load(tmp_path / "latest.pt")
+    state = saved["agent_state_dict"]
+    saved["agent_state_dict"] = {k: v for k, v in state.items() if "obs_reward" not in k}
+    torch.save(saved, tmp_path / "latest.pt")
+    run = open_run(tmp_path)
+    expected = np.column_stack(list(reference["observations"].values()))
+    assert np.allclose(run.replay.sample(1, 5, 0).extras[0], expected)
+    assert any("given the reward" in note for note in run.notes)
 
 
 def test_an_unfinished_save_is_reported_and_the_others_are_listed(tmp_path):

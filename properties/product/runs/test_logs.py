@@ -111,3 +111,46 @@ def test_events_continue_across_files_and_stop_at_a_torn_record(tmp_path):
     returns = Log("events", rows, notes, returns=("r",), losses="loss").returns("r")
     assert entries(returns) == [(10, 1), (20, 2), (25, 3)]
     assert len(notes) == 2
+
+
+def configure(folder, **settings):
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    (folder / "config.yaml").write_text(yaml.safe_dump(config | settings))
+
+
+def test_the_evaluation_episodes_of_train_eval_are_told_from_the_training_episodes(tmp_path):
+    writers.write_current(tmp_path)
+    configure(tmp_path, script="train_eval")
+    assert "training or evaluation" in open_run(tmp_path).returns.source  # scores.jsonl alone
+    evaluation = {"step": 400, "episode/score": 9, "epstats/reward_rate": 0.1}
+    writers.write_rows(tmp_path / "metrics.jsonl", [evaluation])
+    assert "episode/score: each entry is one evaluation" in open_run(tmp_path).returns.source
+    on_a_log = {"step": 600, "episode/score": 2, "epstats/reward_rate": 0.1, "fps/policy": 9}
+    rows = [{"step": 100, "episode/score": 1}, evaluation, on_a_log]
+    writers.write_rows(tmp_path / "metrics.jsonl", rows)
+    returns = open_run(tmp_path).returns
+    assert entries(returns) == [(100, 1), (600, 2)]
+    assert "one training episode" in returns.source
+
+
+@pytest.mark.parametrize(("envs", "entry"), [(0, "one training episode"), (4, "or evaluation")])
+def test_the_parallel_script_mixes_them_for_good(tmp_path, envs, entry):
+    writers.write_current(tmp_path)
+    configure(tmp_path, script="parallel", run={"eval_envs": envs})
+    assert entry in open_run(tmp_path).returns.source
+
+
+def test_a_late_row_with_an_early_step_discards_no_return(tmp_path):
+    writers.write_torch(tmp_path)
+    rows = [*writers.torch_log(writers.STEP), {"step": 0, "test_return": 3}]
+    writers.write_rows(tmp_path / "metrics.jsonl", rows)
+    run = open_run(tmp_path)
+    assert (entries(run.returns), run.checkpoints[0].step) == (writers.RETURNS, writers.STEP)
+
+
+def test_trainings_that_logged_at_once_give_no_returns(tmp_path):
+    writers.write_current(tmp_path)
+    steps = [step + ahead for step in range(10, 400, 10) for ahead in (400, 0)]
+    writers.write_rows(tmp_path / "scores.jsonl", [{"step": s, "episode/score": 1} for s in steps])
+    run = open_run(tmp_path)
+    assert (run.returns, "Several trainings" in " ".join(run.notes)) == (None, True)

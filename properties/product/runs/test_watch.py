@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import pickle
 import shutil
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 from properties.product.runs import official_oracles, torch_oracles, writers
 from properties.product.runs.reference import deviations
 from properties.product.runs.writers import STEP
-from worldlemma import open_run
+from worldlemma import InputError, open_run
 
 STORE = "worldlemma-kept"
 SAMPLE = Path(__file__).parents[2] / "samples" / "format-1" / "watched-run"
@@ -76,7 +77,8 @@ def test_a_half_written_file_is_not_kept(tmp_path, command):
     writers.write_torch(tmp_path)
     latest = tmp_path / "latest.pt"
     latest.write_bytes(latest.read_bytes()[:-100])
-    assert "Not kept" in command("watch", tmp_path, "--once").out
+    result = command("watch", tmp_path, "--once")
+    assert (result.status, "latest.pt" in result.err) == (2, True)
     assert not (tmp_path / STORE).exists()
 
 
@@ -162,6 +164,96 @@ def test_what_a_killed_watcher_left_is_removed_once_it_is_old(tmp_path, command)
     os.utime(old, (0, 0))
     command("watch", tmp_path, "--once")
     assert (old.exists(), recent.exists(), steps(tmp_path)) == (False, True, [STEP])
+
+
+def test_a_save_in_progress_fails_once_only_when_it_stays_unfinished(tmp_path, command):
+    writers.write_current(tmp_path)
+    unfinished = writers.save_folder(tmp_path, 900, {}, done=False)
+    assert command("watch", tmp_path, "--once").status == 0
+    os.utime(unfinished / "agent.pkl", (0, 0))
+    assert command("watch", tmp_path, "--once").status == 2
+
+
+def test_watching_outlasts_a_failed_write_and_leaves_the_trainer_room(
+    tmp_path, command, monkeypatch
+):
+    writers.write_current(tmp_path)
+    size = open_run(tmp_path).checkpoints[0].path.stat().st_size
+    usage = shutil.disk_usage(tmp_path)
+    free = [size + 1, size + 1, 2 * size]
+
+    def sleep(seconds):
+        assert bool(list(tmp_path.glob(f"{STORE}/*.pkl"))) == (not free)
+        if not free:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=free.pop(0)))
+    monkeypatch.setattr(time, "sleep", sleep)
+    result = command("watch", tmp_path)
+    assert (result.status, result.out.count("too full"), result.out.count("Kept step")) == (0, 1, 1)
+
+
+@pytest.mark.parametrize("trainer", ["dreamerv3", "dreamerv3-torch", "sheeprl"])
+def test_copies_kept_elsewhere_are_found(tmp_path, command, trainer):
+    run, store = tmp_path / "run", tmp_path / "store"
+    writers.WRITERS[trainer](run)
+    original = open_run(run).checkpoints[0].path
+    assert command("watch", run, "--to", store, "--once").status == 0
+    assert [path.name for path in run.glob(f"**/{STORE}/*")] == ["elsewhere.json"]
+    original.unlink()
+    assert steps(run) == [STEP]
+    moved = store.rename(tmp_path / "moved")
+    assert open_run(run, kept=moved).checkpoints[0].load()
+    with pytest.raises(InputError, match="--kept"):
+        open_run(run)
+
+
+def test_a_store_belongs_to_one_run_and_lies_outside_it(tmp_path, command):
+    for name in "ab":
+        writers.write_2023(tmp_path / name)
+    command("watch", tmp_path / "a", "--to", tmp_path / "store", "--once")
+    for store, message in (("store", "its own"), ("b/inside", "inside the run")):
+        result = command("watch", tmp_path / "b", "--to", tmp_path / store, "--once")
+        assert (result.status, message in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("stored_format", [1, 2])
+def test_a_damaged_copy_gives_way_to_its_original_and_is_mended(tmp_path, command, stored_format):
+    writers.write_2023(tmp_path)
+    original = tmp_path / "checkpoint.ckpt"
+    with writers.foreign_classes("optax._src.base", "EmptyState"):
+        saved = pickle.loads(original.read_bytes())
+        original.write_bytes(pickle.dumps(saved | {"replay": b"\1" * 2**22}))
+    command("watch", tmp_path, "--once")
+    (copy,) = tmp_path.glob(f"{STORE}/*.ckpt")
+    if stored_format == 1:
+        record = json.loads(copy.with_suffix(".json").read_text()) | {"format": 1}
+        del record["sha256"]
+        copy.with_suffix(".json").write_text(json.dumps(record))
+
+    def damage():  # in the middle, which the fingerprint does not read
+        with copy.open("r+b") as file:
+            file.seek(5 * 2**19)
+            file.write(bytes(4096))
+
+    damage()
+    run = open_run(tmp_path)
+    assert (run.checkpoints[0].path, run.unreadable[0][0]) == (original, copy)
+    assert "Kept step" in command("watch", tmp_path, "--once").out
+    assert copy.read_bytes() == original.read_bytes()
+    damage()
+    original.unlink()
+    with pytest.raises(InputError, match="damaged since it was kept"):
+        open_run(tmp_path).checkpoints[0].load()
+
+
+def test_a_damaged_copy_of_format_1_is_refused_by_its_fingerprint(tmp_path):
+    run = open_run(shutil.copytree(SAMPLE, tmp_path / "run"))
+    with run.checkpoints[0].path.open("r+b") as file:
+        file.seek(5000)
+        file.write(bytes(100))
+    with pytest.raises(InputError, match="damaged since it was kept"):
+        open_run(tmp_path / "run").checkpoints[0].load()
 
 
 def test_bad_input_exits_with_status_2(tmp_path, command):

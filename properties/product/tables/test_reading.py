@@ -200,6 +200,12 @@ def test_empty_cells_are_missing_and_never_zero(saved):
         table.numbers(1, finite=True)
 
 
+@pytest.mark.parametrize("gap", ["", "NaN"])
+def test_a_column_that_is_mostly_empty_is_numeric(saved, gap):
+    rows = "".join(f"{row},{row if row % 100 == 1 else gap}\n" for row in range(999))
+    assert read_table(saved("fast,slow\n" + rows)).numeric_columns() == [0, 1]
+
+
 def test_episodes_at_one_step_all_count(saved):
     returns = read_returns(saved("t,J\n9,-21\n9,-21\n9,-18\n"), step_column="T", return_column="j")
     assert returns.values.mean() == -20
