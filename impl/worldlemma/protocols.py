@@ -204,6 +204,13 @@ class EventReplay(Protocol):
         makes up most rewards. The two kinds share `count`. Clips may overlap.
         """
 
+    def outline(self, steps: int) -> Clips:
+        """One clip of at most `steps` steps, with observations (1, T, 0), for its flags' sake.
+
+        It holds whole episodes end to end, from several places in the replay and oldest first,
+        or one unbroken piece if it finds no whole episode.
+        """
+
 
 @runtime_checkable
 class NotingReplay(Protocol):

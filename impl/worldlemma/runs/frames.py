@@ -100,7 +100,7 @@ def load_frames(
     if not columns.actions:
         chain_length = rows
     chains = [[Segment(path, arrays.copy, chain_length, i)] for i in range(0, rows, chain_length)]
-    replay = SegmentReplay(chains, lambda _: columns)
+    replay = SegmentReplay(chains, lambda _: columns, episodic=chain_length < rows)
     white = _white_level(frames, rows) if are_images else None
     return _Frames(path, replay, bool(columns.actions), white, notes)
 
@@ -127,6 +127,10 @@ class _Frames:
         """Up to `count` clips that each end on a terminal frame or a rare reward."""
         clips = self._replay.sample_events(count, length if self._linked else 1, seed)
         return clips and self._scaled(clips)
+
+    def outline(self, steps: int) -> Clips:
+        """One clip of whole episodes, without observations."""
+        return self._replay.outline(steps)
 
     def _scaled(self, clips: Clips) -> Clips:
         values = clips.observations

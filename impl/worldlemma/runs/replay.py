@@ -125,8 +125,10 @@ def read_outcomes(
     return found
 
 
-def read_rows(segment: Segment, arrays: Arrays, columns: Columns, rows: NDArray[np.int64]) -> Rows:
-    """The same, with the observations and the actions."""
+def read_rows(
+    segment: Segment, arrays: Arrays, columns: Columns, rows: NDArray[np.int64], observed: bool
+) -> Rows:
+    """The same, with the actions, and the observations if they are `observed`."""
 
     def joined(keys: tuple[str, ...]) -> NDArray[np.float32]:
         parts = [_flat(arrays[key].rows(rows), columns.widths.get(key, 0)) for key in keys]
@@ -135,6 +137,8 @@ def read_rows(segment: Segment, arrays: Arrays, columns: Columns, rows: NDArray[
     found = read_outcomes(segment, arrays, columns, rows)
     with reading(segment.path):
         found["actions"] = joined(columns.actions)
+        if not observed:
+            return found | {"observations": joined(())}
         if columns.vectors:
             found["extras" if columns.images else "observations"] = joined(columns.vectors)
         if columns.images:

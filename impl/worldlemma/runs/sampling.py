@@ -8,13 +8,23 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from worldlemma._core.errors import InputError
 from worldlemma.protocols import Clips
+from worldlemma.runs.choosing import (
+    MOST_FILES,
+    Indices,
+    Line,
+    episode_ends,
+    event_starts,
+    spread,
+    spread_starts,
+    stretches,
+    whole_episodes,
+)
 from worldlemma.runs.formats import limits
 from worldlemma.runs.formats.limits import require_within
 from worldlemma.runs.replay import (
@@ -27,41 +37,13 @@ from worldlemma.runs.replay import (
     read_rows,
 )
 
-Indices = NDArray[np.int64]
+T = TypeVar("T")
 Damage = dict[Segment, InputError]
 
-# Compressed files can only be read whole. So a sample comes from evenly spread files that hold
-# this many times the rows wanted, and at least the second number, rather than from every file.
-_POOL_FACTOR = 8
-_POOL_ROWS = 2**16
-# Events are looked for in the rewards and flags of at most this many files and rows.
-_SEARCHED_FILES = 512
+# Events are looked for in the rewards and flags of at most this many rows.
 _SEARCHED_ROWS = 2**20
+_OUTLINE_PLACES = 8
 _FILES_NAMED = 5
-
-
-class _Line:
-    """The intact segments laid end to end, chain after chain, so that one number names a row."""
-
-    def __init__(self, chains: list[list[tuple[Segment, int]]]) -> None:
-        self.segments = [segment for chain in chains for segment, _ in chain]
-        self.lengths = np.array([rows for chain in chains for _, rows in chain])
-        self.edges = np.cumsum([0, *self.lengths])
-        self.chain_edges = self.edges[np.cumsum([0, *map(len, chains)])]
-
-    def segment_of(self, rows: Indices) -> Indices:
-        return np.searchsorted(self.edges, rows, side="right") - 1
-
-    def chain_of(self, rows: Indices) -> Indices:
-        return np.searchsorted(self.chain_edges, rows, side="right") - 1
-
-    def oldest_first(self, rows: Indices) -> Indices:
-        """The rows in the order in which they were collected."""
-        times = []
-        for row, index in zip(rows.tolist(), self.segment_of(rows).tolist(), strict=True):
-            first, pace = self.segments[index].clock
-            times.append(first + pace * (row - self.edges[index]))
-        return rows[np.lexsort((rows, times))]
 
 
 class SegmentReplay:
@@ -72,12 +54,17 @@ class SegmentReplay:
     Args:
         chains: The segments. Those of one chain continue one another.
         columns: Chooses the columns, given a segment's arrays.
+        episodic: Whether each chain is one whole episode.
     """
 
     def __init__(
-        self, chains: Sequence[Sequence[Segment]], columns: Callable[[Arrays], Columns]
+        self,
+        chains: Sequence[Sequence[Segment]],
+        columns: Callable[[Arrays], Columns],
+        *,
+        episodic: bool = False,
     ) -> None:
-        self._chains, self._columns = chains, columns
+        self._chains, self._columns, self._episodic = chains, columns, episodic
         self._lengths: dict[Segment, int] = {}
         self._torn: Damage = {}
         self._skipped: dict[Path, InputError] = {}
@@ -101,11 +88,13 @@ class SegmentReplay:
     def sample(self, count: int, length: int, seed: int) -> Clips:
         """Up to `count` clips that do not overlap, spread over the replay, oldest first."""
 
-        def plan(line: _Line, _: Damage) -> tuple[Indices, int]:
+        def read(line: Line, damaged: Damage) -> Clips | None:
             steps = min(length, int(np.diff(line.chain_edges).max()))
-            return _spread_starts(line, count, steps, np.random.default_rng(seed)), steps
+            starts = spread_starts(line, count, steps, np.random.default_rng(seed))
+            return self._clips(line, starts, steps, damaged)
 
-        clips = self._clips(plan, count, length)
+        _require_some(count, length)
+        clips = self._around_damage(read)
         assert clips is not None
         return clips
 
@@ -115,29 +104,55 @@ class SegmentReplay:
         They are shorter than `length` if most events of a kind have fewer rows before them.
         """
 
-        def plan(line: _Line, damaged: Damage) -> tuple[Indices, int]:
+        def read(line: Line, damaged: Damage) -> Clips | None:
             random = np.random.default_rng(seed)
-            return _event_starts(line, self._events(line, damaged, random), count, length, random)
+            events = self._events(line, damaged, random)
+            starts, steps = event_starts(line, events, count, length, random)
+            return self._clips(line, starts, steps, damaged) if len(starts) else None
 
-        return self._clips(plan, count, length)
+        _require_some(count, length)
+        return self._around_damage(read)
 
-    def _clips(
-        self, plan: Callable[[_Line, Damage], tuple[Indices, int]], count: int, length: int
-    ) -> Clips | None:
-        """Read the clips whose starts and length `plan` gives, planning anew around any damage."""
-        if count < 1 or length < 1:
-            raise InputError(f"Cannot sample {count} clips of {length} steps. Ask for 1 or more.")
+    def outline(self, steps: int) -> Clips:
+        """One clip without observations: whole episodes from several places, or else one piece."""
+
+        def read(line: Line, damaged: Damage) -> Clips | None:
+            for places in (_OUTLINE_PLACES, 1):  # long episodes fit only in the one long stretch
+                rows = stretches(line, steps, places)
+                if (got := self._read(line, rows, damaged, observed=False)) is None:
+                    return None
+                found, columns = got
+                episodes = whole_episodes(line, rows, found, columns, self._episodic)
+                if 4 * sum(map(len, episodes)) >= len(rows):
+                    break
+            if episodes:
+                begun = line.oldest_first(rows[[episode[0] for episode in episodes]])
+                by_start = {rows[episode[0]]: episode for episode in episodes}
+                chosen = np.concatenate([by_start[row] for row in begun])
+            else:
+                chosen = np.flatnonzero(line.chain_of(rows) == line.chain_of(rows[-1:]))
+            return _as_clips({name: a[None, chosen] for name, a in found.items()}, columns)
+
+        _require_some(1, steps)
+        clips = self._around_damage(read)
+        assert clips is not None
+        return clips
+
+    def _around_damage(self, read: Callable[[Line, Damage], T]) -> T:
+        """What `read` gives once it meets no more damage, which it adds to its second argument."""
         damaged = dict(self._torn)
         while chains := self._intact_chains(damaged):
-            line, known = _Line(chains), len(damaged)
-            starts, steps = plan(line, damaged)
-            rows = line.oldest_first(starts)[:, None] + np.arange(steps)
-            clips = self._read(line, rows, damaged) if len(starts) else None
+            known, found = len(damaged), read(Line(chains), damaged)
             if len(damaged) == known:
                 self._note(damaged)
-                return clips
+                return found
         empty = InputError("The replay holds no experience yet. Pass frames with --frames.")
         raise next(iter(damaged.values()), empty)
+
+    def _clips(self, line: Line, starts: Indices, steps: int, damaged: Damage) -> Clips | None:
+        rows = line.oldest_first(starts)[:, None] + np.arange(steps)
+        got = self._read(line, rows, damaged, observed=True)
+        return got and _as_clips(*got)
 
     def _note(self, damaged: Damage) -> None:
         for segment, error in damaged.items():
@@ -161,9 +176,9 @@ class SegmentReplay:
                     chains.append([])
         return [chain for chain in chains if chain]
 
-    def _events(self, line: _Line, damaged: Damage, random: np.random.Generator) -> list[Indices]:
+    def _events(self, line: Line, damaged: Damage, random: np.random.Generator) -> list[Indices]:
         """The terminal rows and those with a rare reward, in a bounded part of the replay."""
-        searched = _spread(len(line.segments), _SEARCHED_FILES, random)
+        searched = spread(len(line.segments), MOST_FILES, random)
         share = min(_SEARCHED_ROWS / line.lengths[searched].sum(), 1)
         parts = []
         for index in searched:
@@ -187,8 +202,10 @@ class SegmentReplay:
             return [rows[terminal]]
         return [rows[terminal], rows[earned & ~terminal & (rewards != values[counts.argmax()])]]
 
-    def _read(self, line: _Line, rows: Indices, damaged: Damage) -> Clips | None:
-        """The clips made of `rows` (N, T), or None after adding to `damaged`."""
+    def _read(
+        self, line: Line, rows: Indices, damaged: Damage, *, observed: bool
+    ) -> tuple[Rows, Columns] | None:
+        """What is stored at `rows`, in their shape, or None after adding to `damaged`."""
         homes, known = line.segment_of(rows.ravel()), len(damaged)
         within = rows.ravel() - line.edges[homes]
         order = np.argsort(homes, kind="stable")
@@ -204,7 +221,7 @@ class SegmentReplay:
             try:
                 arrays = segment.arrays()
                 columns = self._columns(arrays)
-                part = read_rows(segment, arrays, columns, wanted)
+                part = read_rows(segment, arrays, columns, wanted, observed)
                 found = found or _allocate(segment.path, part, rows.size)
                 if _layout(part) != _layout(found):
                     raise InputError(f"{segment.path} differs in shape from the replay before it.")
@@ -216,64 +233,22 @@ class SegmentReplay:
                 found[name][places] = values if in_order else values[repeats]
         if len(damaged) > known:
             return None
-        return _as_clips(
-            {k: a.reshape(*rows.shape, *a.shape[1:]) for k, a in found.items()}, columns
-        )
+        return {k: a.reshape(*rows.shape, *a.shape[1:]) for k, a in found.items()}, columns
+
+
+def _require_some(count: int, length: int) -> None:
+    if count < 1 or length < 1:
+        raise InputError(f"Cannot sample {count} clips of {length} steps. Ask for 1 or more.")
 
 
 def _as_clips(found: Rows, columns: Columns) -> Clips:
-    ends = found.get("is_last", found.get("is_terminal"))
-    if columns.is_first is None and ends is not None:
-        found["is_first"][:, 1:] = ends[:, :-1]
+    if columns.is_first is None:
+        found["is_first"][:, 1:] |= episode_ends(found)[:, :-1]
     found["is_first"][:, 0] = True
     if columns.action_follows:
         found["actions"] = np.roll(found["actions"], 1, axis=1)
         found["actions"][found["is_first"]] = 0
     return Clips(**found)
-
-
-def _spread_starts(line: _Line, count: int, steps: int, random: np.random.Generator) -> Indices:
-    """Each chain is cut into slots of `steps` rows. A slot belongs to the segment it starts in."""
-    chain = line.chain_of(line.edges[:-1])
-    begin, most = line.chain_edges[chain], np.diff(line.chain_edges)[chain] // steps
-    first, last = (
-        np.minimum(-((begin - edges) // steps), most) for edges in (line.edges[:-1], line.edges[1:])
-    )
-    sizes = last - first
-    pool = max(_POOL_FACTOR * count, _POOL_ROWS // steps)
-    usable = line.segment_of(line.oldest_first(line.edges[np.flatnonzero(sizes)]))
-    for share in (pool / sizes.sum(), 1):  # all of them if the first choice happens to fall short
-        opened = usable[_spread(len(usable), math.ceil(share * len(usable)), random)]
-        if sizes[opened].sum() >= count:
-            break
-    before = np.cumsum([0, *sizes[opened]])
-    chosen = _spread(int(before[-1]), count, random)
-    home = np.searchsorted(before, chosen, side="right") - 1
-    starts: Indices = (begin + first * steps)[opened[home]] + (chosen - before[home]) * steps
-    return starts
-
-
-def _event_starts(
-    line: _Line, kinds: list[Indices], count: int, length: int, random: np.random.Generator
-) -> tuple[Indices, int]:
-    """The kinds share `count` equally, and one that runs short leaves its share to the other."""
-    kinds = [rows for rows in kinds if len(rows)]
-    spans = [rows - line.chain_edges[line.chain_of(rows)] + 1 for rows in kinds]
-    steps = min([length, *(int(np.sort(span)[len(span) // 2]) for span in spans)])
-    kinds = sorted((rows[span >= steps] for rows, span in zip(kinds, spans, strict=True)), key=len)
-    ends: list[int] = []
-    for place, rows in enumerate(kinds):
-        share = -((len(ends) - count) // (len(kinds) - place))
-        ends += rows[_spread(len(rows), share, random)].tolist() if share else []
-    return np.array(ends, np.int64) - (steps - 1), steps
-
-
-def _spread(total: int, count: int, random: np.random.Generator) -> Indices:
-    """One number from each of `count` equal parts of range(total); all if there are no more."""
-    if count >= total:
-        return np.arange(total)
-    bounds = np.arange(count + 1) * total // count
-    return random.integers(bounds[:-1], bounds[1:])
 
 
 def _left_out(paths: Iterable[Path]) -> str:

@@ -72,7 +72,7 @@ def test_the_search_for_events_is_bounded_and_spread(tmp_path, monkeypatch):
     replay, read = replay_of(tmp_path, rows_of(400, rewarded=range(4, 400, 5)), 10), []
     real = sampling.read_outcomes
     monkeypatch.setattr(sampling, "read_outcomes", lambda *a: read.append(a[-1]) or real(*a))
-    monkeypatch.setattr(sampling, "_SEARCHED_FILES", 4)
+    monkeypatch.setattr(sampling, "MOST_FILES", 4)
     monkeypatch.setattr(sampling, "_SEARCHED_ROWS", 24)
     ends = replay.sample_events(9, 2, 0).observations[:, -1, 0]
     assert [len(rows) for rows in read] == [6] * 4
@@ -128,3 +128,33 @@ def test_clips_of_environments_that_ran_together_come_oldest_first(tmp_path):
             writers.write_chunk(tmp_path / "replay" / name, **rows)
     ticks = open_run(tmp_path).replay.sample(18, 2, 0).rewards[:, 0]
     assert ticks.tolist() == sorted(2 * list(range(0, 18, 2)))
+
+
+@given(lengths=st.lists(st.integers(1, 30), min_size=2, max_size=20), steps=st.integers(1, 300))
+def test_an_outline_is_whole_episodes_in_order_or_one_piece(tmp_path_factory, lengths, steps):
+    ends = np.cumsum(lengths) - 1
+    rows = rows_of(sum(lengths), terminal=ends) | {"reward": np.arange(sum(lengths))}
+    clip = replay_of(tmp_path_factory.mktemp("outline"), rows, 100).outline(steps)
+    numbers = clip.rewards[0].astype(int)
+    assert clip.observations.shape == (1, len(numbers), 0)
+    assert 0 < len(numbers) <= steps
+    assert np.array_equal(clip.is_terminal[0], rows["is_terminal"][numbers])
+    assert np.array_equal(clip.is_first[0, 1:], clip.is_terminal[0, :-1])
+    assert ((np.diff(numbers) == 1) | (np.diff(numbers) > 0) & clip.is_first[0, 1:]).all()
+    if steps > max(lengths):
+        assert rows["is_first"][numbers[0]]
+        assert clip.is_terminal[0, -1]
+    assert len(numbers) == sum(lengths) or steps < sum(lengths)
+
+
+def test_an_outline_joins_files_of_one_episode_and_spans_the_replay(tmp_path):
+    writers.write_torch(tmp_path)
+    (path,) = tmp_path.glob("train_eps/*")
+    rows = dict(np.load(path)) | {"is_first": np.arange(5) == 0}  # and no flag marks an end
+    path.unlink()
+    for number in range(40):
+        episode = path.with_name(f"20260101T0000{number:02d}-abc-5.npz")
+        writers.write_chunk(episode, **rows | {"reward": np.full(5, number)})
+    clip = open_run(tmp_path).replay.outline(60)
+    assert clip.rewards[0].tolist() == np.repeat(range(4, 40, 5), 5).tolist()
+    assert clip.is_first[0].tolist() == [True, False, False, False, False] * 8

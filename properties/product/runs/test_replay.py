@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from properties.product.runs import writers
 from worldlemma import InputError, audit_run, open_run
-from worldlemma.runs import sampling
+from worldlemma.runs import choosing
 from worldlemma.runs.replay import Columns, chunk
 from worldlemma.runs.sampling import SegmentReplay
 
@@ -65,7 +65,7 @@ def test_clips_are_consecutive_disjoint_and_ordered(
 
 
 def test_a_sample_of_a_long_replay_opens_few_files_but_spans_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "_POOL_ROWS", 0)
+    monkeypatch.setattr(choosing, "_POOL_ROWS", 0)
     stored = open_chunks(write_chains(tmp_path, [[25] * 40]))
     rows, other = (stored.sample(25, 1, seed).rewards.ravel() for seed in (0, 1))
     assert len(rows) == 25

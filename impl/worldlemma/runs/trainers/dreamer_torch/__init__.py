@@ -216,7 +216,9 @@ class DreamerTorch(Trainer):
         if not self._episodes:
             return None
         stored = cache(lambda: from_newest(checkpoints, _parameters))
-        return SegmentReplay(self._episodes, lambda arrays: self._columns(stored(), arrays))
+        return SegmentReplay(
+            self._episodes, lambda arrays: self._columns(stored(), arrays), episodic=True
+        )
 
     @cached_property
     def _episodes(self) -> list[list[Segment]]:
