@@ -10,8 +10,10 @@ from worldlemma._core.errors import InputError
 from worldlemma.bisimulation import checks
 from worldlemma.bisimulation.checks import Floats, Integers
 from worldlemma.bisimulation.mdp import MDP, RewardLaws, as_mdp
+from worldlemma.bisimulation.memory import explaining_memory
 
 
+@explaining_memory()
 def aggregate(d: Any, diameter: float) -> Integers:
     """Label each state (S,) with a cell, so that no two states in a cell are over `diameter` apart.
 
@@ -34,6 +36,7 @@ def aggregate(d: Any, diameter: float) -> Integers:
     return np.argsort(np.argsort(first_state))[labels]
 
 
+@explaining_memory()
 def abstract_mdp(
     P: Any, R: Any = None, *, labels: Any, weights: Any = None, reward_values: Any = None
 ) -> MDP:

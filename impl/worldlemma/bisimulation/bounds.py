@@ -18,6 +18,7 @@ from worldlemma.bisimulation.abstraction import cell_shares
 from worldlemma.bisimulation.checks import Floats, Integers
 from worldlemma.bisimulation.couplings import transport_distances
 from worldlemma.bisimulation.mdp import MDP, as_mdp
+from worldlemma.bisimulation.memory import explaining_memory
 from worldlemma.bisimulation.metric import solve_bisimulation
 from worldlemma.bisimulation.values import solve_mdp
 
@@ -78,6 +79,7 @@ class PolicyGapBound:
     """2 e / (1 - gamma)^2: the auditing paper's looser form of `bound`."""
 
 
+@explaining_memory()
 def aggregation_bound(
     d: Any,
     labels: Any,
@@ -106,6 +108,7 @@ def aggregation_bound(
     return AggregationBound(diameter, (diameter + slack) / scale, (spread + slack) / scale)
 
 
+@explaining_memory()
 def model_errors(true: Any, model: Any, d: Any, p: float = 1) -> ModelErrors:
     """Measure a model on the same states and actions, with `d` the true MDP's metric (S, S).
 
@@ -128,6 +131,7 @@ def metric_error_bound(errors: ModelErrors, *, c_r: float = 0.1, c_t: float = 0.
     return 2 * (c_r * errors.reward + c_t * errors.transition) / (1 - c_t)
 
 
+@explaining_memory()
 def learned_aggregation_bound(
     true: Any,
     model: Any,
@@ -170,6 +174,7 @@ def learned_aggregation_bound(
     return LearnedAggregationBound(total / scale, diameter, learning_error, errors)
 
 
+@explaining_memory()
 def policy_gap_bound(
     true: Any, abstract: Any, labels: Any, *, gamma: float, latent_distances: Any = None
 ) -> PolicyGapBound:

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
-import os
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from worldlemma._core.errors import InputError
+from worldlemma._core.progress import Progress, silent
 from worldlemma.bisimulation import simplex
 from worldlemma.bisimulation.checks import Floats, Integers
 from worldlemma.bisimulation.linear import SparseRows
+from worldlemma.bisimulation.memory import require_room
 
 _MAX_SUPPORT = 2**15 - 1  # a tree's nodes are numbered in 16 bits
-_BYTES_PER_NODE = 10
+_BYTES_PER_NODE, _BYTES_PER_SLOPE = 10, 12
+_BLOCK_WORK = 2**20  # arcs to price in one compiled call, which cannot be interrupted
 _PHANTOM_MASS = 2**13  # 2^-49, or 1.8e-15
 
 
 class ConvergenceError(RuntimeError):
     """No answer could be certified to the accuracy asked for."""
+
+
+class _Block(NamedTuple):
+    """Some consecutive pairs, with views of their plans and choices."""
+
+    pairs: slice
+    trees: simplex.Trees
+    choice: simplex.Choice
 
 
 class Couplings:
@@ -49,72 +61,67 @@ class Couplings:
         self._p = p
         self._laws = _sparse(laws, np.arange(points) if order is None else order, phantom=p > 1)
         sizes = np.diff(self._laws.start).reshape(-1, self._actions)
-        self.largest_tree = 2 * int(sizes.max())
-        self._most_arcs = int(sizes.max(axis=1)[first].sum() + sizes.max(axis=1)[second].sum())
-        nodes = int(sizes.sum(axis=1)[first].sum() + sizes.sum(axis=1)[second].sum())
-        _require_room(nodes, int(sizes.max()))
+        widest, total = sizes.max(axis=1), sizes.sum(axis=1)
+        if (support := int(widest.max())) > _MAX_SUPPORT:
+            raise InputError(f"A law of {support} points is too large. The most is {_MAX_SUPPORT}.")
+        self.largest_tree, self._pairs = 2 * support, (first, second)
+        self._most_arcs = int(widest[first].sum() + widest[second].sum())
+        nodes = int(total[first].sum() + total[second].sum())
+        require_room(nodes * _BYTES_PER_NODE + self._most_arcs * _BYTES_PER_SLOPE + 8 * support**2)
 
         self._ground = np.zeros((points + 1, points + 1))  # the phantom comes last
-        self._trees = simplex.Trees(
-            np.ascontiguousarray(first),
-            np.ascontiguousarray(second),
-            np.zeros(nodes, np.uint16),
-            np.zeros(nodes, np.int64),
-        )
-        self._scratch = _scratch(int(sizes.max()), self._actions)
-        self._choice = simplex.Choice(
-            np.empty(len(first)), np.empty(len(first), np.int64), np.empty(len(first), np.int64)
-        )
-        simplex.plant(self._laws, self._trees, self._actions)
+        self._scratch = _scratch(support, self._actions)
+        self._values = np.empty(len(first))
+        parent, flow = np.zeros(nodes, np.uint16), np.zeros(nodes, np.int64)
+        work = np.cumsum(total[first] * (widest[second] + 1)) // _BLOCK_WORK
+        self._blocks = []
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(work)) + 1), len(first)]):
+            pairs = slice(start, stop)
+            rows = np.ascontiguousarray(first[pairs]), np.ascontiguousarray(second[pairs])
+            size = total[rows[0]].sum() + total[rows[1]].sum()
+            trees = simplex.Trees(*rows, parent[:size], flow[:size])
+            parent, flow = parent[size:], flow[size:]
+            choice = simplex.Choice(self._values[pairs], *np.empty((2, stop - start), np.int64))
+            simplex.plant(self._laws, trees, self._actions)
+            self._blocks.append(_Block(pairs, trees, choice))
 
     def maximise(
-        self, ground: Floats, immediate: Floats, weight: float, *, improve: bool = True
+        self,
+        ground: Floats,
+        immediate: Floats,
+        weight: float,
+        *,
+        improve: bool = True,
+        progress: Progress = silent,
     ) -> Floats:
         """For each pair, the largest over actions of `immediate + weight * W_p(ground)`.
 
         Without `improve` the plans stay as they are, which gives an upper bound.
         """
         self._ground[: ground.shape[0], : ground.shape[1]] = ground
-        simplex.maximise(
-            self._laws,
-            self._trees,
-            self._ground,
-            self._p,
-            np.ascontiguousarray(immediate),
-            weight,
-            improve,
-            self._scratch,
-            self._choice,
-        )
-        if not np.isfinite(self._choice.value).all():
+        for pairs, trees, choice in self._blocks:
+            progress("pairs of states", pairs.start, len(self._values))
+            terms = self._ground, self._p, np.ascontiguousarray(immediate[pairs]), weight
+            simplex.maximise(self._laws, trees, *terms, improve, self._scratch, choice)
+        if not np.isfinite(self._values).all():
             raise ConvergenceError("A transport problem did not reach its optimum.")
-        return self._choice.value.copy()
+        return self._values.copy()
 
     def slopes(self) -> SparseRows:
         """The derivative of the W_p last chosen for each pair, in each pair's ground distance.
 
         It has meaning when rows and points are the same things: the states of an MDP.
         """
-        rows = SparseRows(
-            np.zeros(len(self._trees.first) + 1, np.int64),
-            np.empty(self._most_arcs, np.uint32),
-            np.empty(self._most_arcs),
-        )
-        simplex.differentiate(
-            self._laws,
-            self._trees,
-            self._actions,
-            self._ground,
-            self._p,
-            self._choice,
-            self._pair_of,
-            *rows,
-        )
-        return SparseRows(rows.start, rows.column[: rows.start[-1]], rows.value[: rows.start[-1]])
+        start = np.zeros(len(self._values) + 1, np.int64)
+        column, value = np.empty(self._most_arcs, np.uint32), np.empty(self._most_arcs)
+        for pairs, trees, choice in self._blocks:
+            plans = self._laws, trees, self._actions, self._ground, self._p, choice
+            simplex.differentiate(*plans, self._pair_of, start[pairs.start :], column, value)
+        return SparseRows(start, column[: start[-1]], value[: start[-1]])
 
     @cached_property
     def _pair_of(self) -> NDArray[np.int32]:
-        first, second = self._trees.first, self._trees.second
+        first, second = self._pairs
         numbers = np.full(self._ground.shape, -1, np.int32)
         numbers[first, second] = numbers[second, first] = np.arange(len(first))
         return numbers
@@ -160,19 +167,3 @@ def _scratch(support: int, actions: int) -> simplex.Scratch:
         offset=np.empty(actions, np.int64),
         exact=np.empty(actions, np.bool_),
     )
-
-
-def _require_room(nodes: int, support: int) -> None:
-    needed = nodes * _BYTES_PER_NODE
-    if support > _MAX_SUPPORT or needed > _physical_memory():
-        raise InputError(
-            f"The transport plans need {needed / 1e9:.1f} GB for laws of up to {support} points, "
-            "which is too large. Drop negligible probabilities, or use fewer states."
-        )
-
-
-def _physical_memory() -> float:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError):  # Windows, where too large an array fails at once
-        return float("inf")

@@ -32,8 +32,9 @@ class SparseRows(NamedTuple):
 def solve_discounted(matrix: SparseRows, c: float, b: Floats, target: float) -> Floats:
     """An x whose residual aims at `target` in every entry. The caller checks the outcome."""
     x = np.zeros_like(b)
-    if _sweep(*matrix, c, b, x, target, _SWEEPS) <= target:
-        return x
+    for _ in range(_SWEEPS):  # one call each, so that Ctrl-C is heard between them
+        if _sweep(*matrix, c, b, x) <= target:
+            return x
     return _accelerate(matrix, c, b, x, target)
 
 
@@ -47,7 +48,7 @@ def _accelerate(matrix: SparseRows, c: float, b: Floats, x: Floats, target: floa
 
     def one_sweep(residual: Floats) -> Floats:
         correction = np.zeros_like(b)
-        _sweep(*matrix, c, np.ascontiguousarray(residual), correction, 0.0, 1)
+        _sweep(*matrix, c, np.ascontiguousarray(residual), correction)
         return correction
 
     def error(x: Floats) -> float:
@@ -73,28 +74,17 @@ def _accelerate(matrix: SparseRows, c: float, b: Floats, x: Floats, target: floa
 
 @compiled
 def _sweep(
-    start: Integers,
-    column: NDArray[np.uint32],
-    value: Floats,
-    c: float,
-    b: Floats,
-    x: Floats,
-    target: float,
-    sweeps: int,
+    start: Integers, column: NDArray[np.uint32], value: Floats, c: float, b: Floats, x: Floats
 ) -> float:
-    """Gauss-Seidel, in place. Returns the last sweep's largest change: a bound on the residual."""
+    """One Gauss-Seidel sweep, in place. Returns its largest change: a bound on the residual."""
     change = 0.0
-    for _ in range(sweeps):
-        change = 0.0
-        for row in range(len(b)):
-            total, stay = 0.0, 0.0
-            for entry in range(np.uint64(start[row]), np.uint64(start[row + 1])):
-                if column[entry] == row:
-                    stay += value[entry]
-                else:
-                    total += value[entry] * x[column[entry]]
-            new = (b[row] + c * total) / (1 - c * stay)
-            change, x[row] = max(change, abs(new - x[row])), new
-        if change <= target:
-            break
+    for row in range(len(b)):
+        total, stay = 0.0, 0.0
+        for entry in range(np.uint64(start[row]), np.uint64(start[row + 1])):
+            if column[entry] == row:
+                stay += value[entry]
+            else:
+                total += value[entry] * x[column[entry]]
+        new = (b[row] + c * total) / (1 - c * stay)
+        change, x[row] = max(change, abs(new - x[row])), new
     return change

@@ -10,6 +10,7 @@ import numpy as np
 from worldlemma._core.errors import InputError
 from worldlemma.bisimulation import checks
 from worldlemma.bisimulation.checks import Floats
+from worldlemma.bisimulation.memory import explaining_memory
 from worldlemma.bisimulation.toy_text import read_table
 
 
@@ -35,6 +36,7 @@ class MDP:
     """When present, the metric compares these laws and not just their means."""
 
 
+@explaining_memory()
 def as_mdp(
     P: Any, R: Any = None, *, reward_values: Any = None, keep_reward_laws: bool = False
 ) -> MDP:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from worldlemma._core.errors import InputError
+from worldlemma._core.progress import Progress, ProgressLines, silent
 from worldlemma.bisimulation import checks
 from worldlemma.bisimulation.checks import Floats, Integers
 from worldlemma.bisimulation.couplings import (
@@ -23,6 +24,7 @@ from worldlemma.bisimulation.couplings import (
 )
 from worldlemma.bisimulation.linear import solve_discounted
 from worldlemma.bisimulation.mdp import MDP, as_mdp, under_policy
+from worldlemma.bisimulation.memory import explaining_memory
 from worldlemma.bisimulation.simplex import EPSILON
 
 _DEFAULT_TOLERANCE = 1e-6
@@ -51,6 +53,7 @@ def bisimulation_metric(
     policy: Any = None,
     reward_values: Any = None,
     tolerance: float | None = None,
+    progress: Progress | bool = True,
 ) -> Floats:
     """The bisimulation metric (S, S): the unique fixed point of
 
@@ -71,6 +74,8 @@ def bisimulation_metric(
         tolerance: The largest error allowed in any entry. The default is 1e-6, and a millionth
             of the largest distance if that is less. For distances too large for float64 to
             resolve 1e-6, the default is what it can resolve; smaller ones keep their accuracy.
+        progress: By default, a round that lasts over a second reports on stderr. False is quiet,
+            and a function is called with a label, the pairs of states done, and their number.
 
     Raises:
         ValueError: On bad input.
@@ -84,10 +89,19 @@ def bisimulation_metric(
         [[0.0, 0.5], [0.5, 0.0]]
     """
     return solve_bisimulation(
-        P, R, c_r, c_t, p, policy=policy, reward_values=reward_values, tolerance=tolerance
+        P,
+        R,
+        c_r,
+        c_t,
+        p,
+        policy=policy,
+        reward_values=reward_values,
+        tolerance=tolerance,
+        progress=progress,
     ).distances
 
 
+@explaining_memory()
 def solve_bisimulation(
     P: Any,
     R: Any = None,
@@ -98,11 +112,12 @@ def solve_bisimulation(
     policy: Any = None,
     reward_values: Any = None,
     tolerance: float | None = None,
+    progress: Progress | bool = True,
 ) -> Solution:
     """`bisimulation_metric`, with the certificate |x - d| <= |T x - x| / (1 - c_t)."""
     if tolerance is not None:
         tolerance = checks.at_least(tolerance, "tolerance", 0)
-    operator = _Operator(as_mdp(P, R, reward_values=reward_values), c_r, c_t, p, policy)
+    operator = _Operator(as_mdp(P, R, reward_values=reward_values), c_r, c_t, p, policy, progress)
     x = operator.immediate.max(axis=1, initial=0.0)
     if not x.any():
         return Solution(operator.matrix(x), error_bound=0.0, rounds=0)
@@ -116,6 +131,7 @@ def solve_bisimulation(
     return solution
 
 
+@explaining_memory()
 def bisimulation_operator(
     d: Any,
     P: Any,
@@ -134,7 +150,7 @@ def bisimulation_operator(
     """
     mdp = as_mdp(P, R, reward_values=reward_values)
     d = checks.distance_matrix(d, "d", len(mdp.rewards))
-    operator = _Operator(mdp, c_r, c_t, p, policy, size=float(d.max()))
+    operator = _Operator(mdp, c_r, c_t, p, policy, progress=True, size=float(d.max()))
     return operator.matrix(operator(d[operator.pairs] / operator.unit)) * operator.unit
 
 
@@ -142,8 +158,17 @@ class _Operator:
     """T, on vectors with one entry for each pair s < t, in units of `unit`."""
 
     def __init__(
-        self, mdp: MDP, c_r: float, c_t: float, p: float, policy: Any, size: float = 0.0
+        self,
+        mdp: MDP,
+        c_r: float,
+        c_t: float,
+        p: float,
+        policy: Any,
+        progress: Progress | bool,
+        size: float = 0.0,
     ) -> None:
+        self._progress = progress if callable(progress) else ProgressLines() if progress else silent
+        self._rounds = 0
         c_r, p = checks.at_least(c_r, "c_r", 0), checks.at_least(p, "p", 1)
         self.c_t = checks.discount(c_t, "c_t")
         if policy is not None:
@@ -164,7 +189,13 @@ class _Operator:
         self.immediate = immediate / self.unit
 
     def __call__(self, x: Floats, *, improve: bool = True) -> Floats:
-        return self._couplings.maximise(self.matrix(x), self.immediate, self.c_t, improve=improve)
+        def report(_: str, done: float, total: float) -> None:
+            self._progress(f"Bisimulation, round {self._rounds}", done, total)
+
+        self._rounds += improve
+        return self._couplings.maximise(
+            self.matrix(x), self.immediate, self.c_t, improve=improve, progress=report
+        )
 
     def newton_step(self, x: Floats, change: Floats, target: float) -> Floats:
         """The fixed point of T's tangent at x, where T was last applied and made `change`."""

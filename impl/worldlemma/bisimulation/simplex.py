@@ -326,8 +326,9 @@ def differentiate(
 
     That is flow * (ground / distance)^(p - 1). By Hölder's inequality a row sums to at most 1.
     `pair_of` numbers the pairs of points, and is negative where the distance is fixed at zero.
+    Filling begins at `row_start[0]`.
     """
-    filled, least_flow = 0, _DUST if p == 1 else 0
+    filled, least_flow = row_start[0], _DUST if p == 1 else 0
     for pair in range(len(trees.first)):
         problem = _problem(laws, trees, pair, choice.action[pair], actions, choice.offset[pair])
         distance = 0.0 if p == 1 else _plan_distance(laws, trees, problem, ground, p)

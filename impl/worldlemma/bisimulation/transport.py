@@ -10,12 +10,14 @@ import numpy as np
 from worldlemma.bisimulation import checks
 from worldlemma.bisimulation.checks import Floats
 from worldlemma.bisimulation.couplings import transport_distances
+from worldlemma.bisimulation.memory import explaining_memory
 from worldlemma.bisimulation.simplex import EPSILON
 
 _POT_ITERATIONS = 10_000_000
 _RELATIVE_GAP = 1e-10
 
 
+@explaining_memory()
 def wasserstein(a: Any, b: Any, distances: Any, p: float = 1) -> float:
     """W_p(a, b) = (min over couplings of E[distance^p])^(1/p), to ten digits.
 

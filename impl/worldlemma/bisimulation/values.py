@@ -9,10 +9,12 @@ import numpy as np
 from worldlemma.bisimulation import checks
 from worldlemma.bisimulation.checks import Floats, Integers
 from worldlemma.bisimulation.mdp import MDP, as_mdp, under_policy
+from worldlemma.bisimulation.memory import explaining_memory
 
 _TIE = 1e-13  # action values this close, relative to their terms, differ by rounding alone
 
 
+@explaining_memory()
 def policy_values(P: Any, R: Any = None, *, policy: Any, gamma: float) -> Floats:
     """V^pi (S,), for probabilities (S, A) or actions (S,). `P, R` are as in `as_mdp`."""
     chain = under_policy(as_mdp(P, R), policy)
@@ -20,11 +22,13 @@ def policy_values(P: Any, R: Any = None, *, policy: Any, gamma: float) -> Floats
     return _discounted_sums(chain.transitions[:, 0], chain.rewards[:, 0], gamma)
 
 
+@explaining_memory()
 def optimal_values(P: Any, R: Any = None, *, gamma: float) -> Floats:
     """V* (S,), by policy iteration. `P, R` are as in `as_mdp`."""
     return solve_mdp(as_mdp(P, R), checks.discount(gamma, "gamma"))[0]
 
 
+@explaining_memory()
 def optimal_policy(P: Any, R: Any = None, *, gamma: float) -> Integers:
     """An optimal action (S,) for each state; the first, where several tie."""
     return solve_mdp(as_mdp(P, R), checks.discount(gamma, "gamma"))[1]

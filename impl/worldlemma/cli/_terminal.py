@@ -6,16 +6,14 @@ import errno
 import io
 import os
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Annotated
 
 import typer
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.progress import Progress
+from worldlemma._core.progress import Progress, ProgressLines
 
 Device = Annotated[
     str | None,
@@ -26,8 +24,6 @@ SkipProperties = Annotated[
     bool,
     typer.Option("--skip-properties", help="Start without a pass of the properties. Recorded."),
 ]
-
-_SECONDS_TO_FIRST_LINE, _SECONDS_BETWEEN_LINES = 1.0, 15.0
 
 
 def new_app(description: str | None = None) -> typer.Typer:
@@ -79,7 +75,7 @@ def _flush_output() -> None:
 def progress_bar() -> Iterator[Progress]:
     """Progress with time remaining, on stderr: a bar on a terminal, spaced lines in a log."""
     if not sys.stderr.isatty():
-        yield _Lines()
+        yield ProgressLines()
         return
 
     from rich import progress
@@ -98,22 +94,3 @@ def progress_bar() -> Iterator[Progress]:
         yield lambda label, done, total: bar.update(
             task, description=label, completed=done, total=total
         )
-
-
-class _Lines:
-    """Progress for a log. The time remaining assumes the mean pace since the count began."""
-
-    def __init__(self) -> None:
-        self._first: tuple[float, float] | None = None
-        self._next_line = self._done = 0.0
-
-    def __call__(self, label: str, done: float, total: float) -> None:
-        now = time.monotonic()
-        if self._first is None or done < self._done:
-            self._first, self._next_line = (now, done), now + _SECONDS_TO_FIRST_LINE
-        self._done = done
-        started, done_before = self._first
-        if now >= self._next_line and done > done_before:
-            self._next_line = now + _SECONDS_BETWEEN_LINES
-            left = timedelta(seconds=round((now - started) * (total - done) / (done - done_before)))
-            print(f"{label}: {done / total:.0%}, {left} remaining", file=sys.stderr, flush=True)

@@ -175,7 +175,7 @@ def test_a_solver_that_makes_no_progress_raises(monkeypatch):
 
 
 def test_plans_too_large_for_memory_are_refused(monkeypatch):
-    monkeypatch.setattr("worldlemma.bisimulation.couplings._physical_memory", lambda: 1e5)
+    monkeypatch.setattr("worldlemma.bisimulation.memory._limits", lambda: [1e5])
     with pytest.raises(wl.InputError, match="Drop negligible probabilities"):
         wl.bisimulation_metric(*garnet(20, 2, 20))
 
