@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import weakref
 from typing import Any
@@ -40,13 +41,18 @@ class _PrivateSimulation:
 
 
 class BulletRobot(gymnasium.Env[NDArray[np.float32], NDArray[np.float32]]):
-    """Hopper, Walker or Ant with its whole observation. An episode depends on its seed alone."""
+    """Hopper, Walker or Ant with its whole observation. An episode depends on its seed alone.
+
+    A simulation cannot be pickled, so a copy builds its own and plays the episode again.
+    """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 60}  # noqa: RUF012
 
     def __init__(self, robot: str, *, render_mode: str | None = None) -> None:
         package = import_extra("pybullet_envs_gymnasium.gym_locomotion_envs", extra="bullet")
-        self.render_mode = render_mode
+        self._robot, self.render_mode = robot, render_mode
+        self._start: np.random.Generator | None = None
+        self._actions: list[NDArray[np.float32]] = []
         self._task = getattr(package, _CLASSES[robot])(render_mode="rgb_array")
         self._simulation = _PrivateSimulation()
         self._simulation.setPhysicsEngineParameter(deterministicOverlappingPairs=1)
@@ -65,17 +71,31 @@ class BulletRobot(gymnasium.Env[NDArray[np.float32], NDArray[np.float32]]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[NDArray[np.float32], dict[str, Any]]:
         super().reset(seed=seed)
+        self._start, self._actions = copy.deepcopy(self.np_random), []
         self._task.robot.np_random = self.np_random
         return self._task.reset()[0], {}
 
     def step(
         self, action: NDArray[np.float32]
     ) -> tuple[NDArray[np.float32], float, bool, bool, dict[str, Any]]:
-        observation, reward, fell, _, _ = self._task.step(np.asarray(action))
+        self._actions.append(np.array(action))
+        observation, reward, fell, _, _ = self._task.step(self._actions[-1])
         return observation, float(reward), fell, False, {}
 
     def render(self) -> Any:
         return self._task.render() if self.render_mode == "rgb_array" else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: x for key, x in vars(self).items() if key not in ("_task", "_simulation")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        BulletRobot.__init__(self, state["_robot"])
+        if state["_start"] is not None:
+            self.np_random = copy.deepcopy(state["_start"])
+            self.reset()
+            for action in state["_actions"]:
+                self.step(action)
+        vars(self).update(state)
 
     def close(self) -> None:
         self._simulation.disconnect()

@@ -114,7 +114,12 @@ def _square_root(covariance: Matrix) -> Matrix:
 class LinearGaussianEnv(gymnasium.Env[NDArray[np.float32], NDArray[np.float32]]):
     """Hold a `LinearSystem` at the origin: the reward is -|x|² - 0.01 |a|², for a in [-1, 1]."""
 
-    def __init__(self, system: LinearSystem | None = None) -> None:
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
+
+    def __init__(
+        self, system: LinearSystem | None = None, *, render_mode: str | None = None
+    ) -> None:
+        self.render_mode = render_mode
         if not isinstance(system, LinearSystem | None):
             raise InputError(f"system is a {type(system).__name__}. Pass a LinearSystem.")
         self.system = system or LinearSystem.oscillators()
@@ -139,6 +144,14 @@ class LinearGaussianEnv(gymnasium.Env[NDArray[np.float32], NDArray[np.float32]])
         drift = self.system.transition @ self._state + self.system.control @ push
         self._state = drift + self._draw(self._process_scale)
         return self._observe(), reward, False, False, {}
+
+    def render(self) -> Any:
+        """A bar from the middle for each observed channel. The picture spans -3 to 3."""
+        if self.render_mode is None:
+            return None
+        x, ends = np.linspace(-3, 3, 192), self._observe().repeat(16)[:, None]
+        inside = (np.minimum(ends, 0) <= x) & (x <= np.maximum(ends, 0))
+        return np.where(inside[..., None], (0, 114, 178), 255).astype(np.uint8)
 
     def _draw(self, scale: Matrix) -> NDArray[np.float64]:
         return scale @ self.np_random.standard_normal(len(scale))

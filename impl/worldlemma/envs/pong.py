@@ -62,6 +62,17 @@ class PongEnv(gymnasium.Env[Frame, Any]):
     def render(self) -> Any:
         return self._game.render() if self.render_mode else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The emulator's own pickle holds only its arguments, and would start a new game."""
+        game: Any = self._game.unwrapped
+        return vars(self) | {"emulator": (game.ale.cloneState(include_rng=True), game.np_random)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        game = state["_game"].unwrapped
+        snapshot, game.np_random = state.pop("emulator")
+        game.ale.restoreState(snapshot)
+        vars(self).update(state)
+
     def close(self) -> None:
         self._game.close()
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.classic_control import PendulumEnv
 from numpy.typing import ArrayLike
 
 from worldlemma._core.errors import InputError
 from worldlemma.envs.bullet import BulletRobot
 from worldlemma.envs.linear import LinearGaussianEnv
+from worldlemma.envs.pendulum import PendulumEnv
 from worldlemma.envs.wrappers import Env, KeepChannels, NoisyObservation, NoisyReward
 
 
@@ -112,8 +112,6 @@ def _add_noise(env: Env, noise: ArrayLike, reward_noise: Any) -> Env:
 def _build(task: str, noise: Any = 0.0, reward_noise: float | None = None, **options: Any) -> Env:
     """Gymnasium's entry point to every control task."""
     entry = _TASKS[task]
-    if options.get("render_mode") is None:  # LinearGaussian has nothing to render
-        options.pop("render_mode", None)
     env: Env
     if entry.body == "Pendulum":
         env = PendulumEnv(**options)
@@ -130,6 +128,10 @@ def _build(task: str, noise: Any = 0.0, reward_noise: float | None = None, **opt
     if entry.channels is not None:
         env = KeepChannels(env, entry.channels)
     return _add_noise(env, noise, reward_noise)
+
+
+# Gymnasium reads this from the entry point, and then provides "rgb_array_list" and "human" itself.
+_build.metadata = {"render_modes": ["rgb_array"]}  # type: ignore[attr-defined]
 
 
 def register_tasks() -> None:
