@@ -1,6 +1,8 @@
 """Sweeps that are really killed, on this machine and on the Slurm of `.ci/start-slurm`."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -71,7 +73,7 @@ def test_a_killed_sweep_stops_its_jobs_and_then_resumes_them(source, tmp_path):
 def test_slurm_runs_each_job_once_and_resumes_one_that_it_stops(source, tmp_path):
     (tmp_path / "no run").mkdir()
     source.write_text(TRAINING + '[[audit]]\nrun = "no run"\nseed = [0, 1]')
-    out, sweep = tmp_path / "a sweep é", load_sweep(source)
+    out, sweep = tmp_path / "Jo's 5%j sweep é", load_sweep(source)
     floors, training, failing, cancelled = (job.name for job in sweep.jobs)
 
     ids = submit_sweep(sweep, out, **OPTIONS)
@@ -92,6 +94,57 @@ def test_slurm_runs_each_job_once_and_resumes_one_that_it_stops(source, tmp_path
     assert (out / "jobs" / f"{training}.log").read_text().count("Slurm job") == 2
     assert checkpoint.stat().st_mtime_ns == written
     assert job_states(sweep, out)[cancelled] == "new"
+    assert {path.name for path in tmp_path.iterdir()} == {"no run", "sweep.toml", out.name}
+    assert (out / "slurm" / f"{ids[training]}_0_log.out").exists()
+
+
+@pytest.fixture
+def held(source, tmp_path, command):
+    """Submit held jobs by the command. Gives what Slurm knows of each array, by its id."""
+    arrays = {}
+
+    def submit(*arguments):
+        flags = ["--slurm", "--no-wait", "--skip-properties", "--slurm-option", "hold"]
+        done = command("sweep", source, "--out", tmp_path / "out", *flags, *arguments)
+        assert done.status == 0, done.err
+        ids = json.loads((tmp_path / "out/slurm/submitted.json").read_text())["ids"].values()
+        for array in dict.fromkeys(job.partition("_")[0] for job in ids):
+            arrays[array] = slurm("scontrol", "show", "job", array)
+        return arrays
+
+    yield submit
+    for array in arrays:
+        slurm("scancel", array)
+
+
+@needs_slurm
+@pytest.mark.parametrize(
+    ("table", "options", "shown"),
+    [
+        ("exclusive = false", ["requeue=true"], ["Requeue=1", "OverSubscribe=OK"]),
+        ("requeue = false", ["exclusive=True"], ["Requeue=0", "OverSubscribe=NO"]),
+        (
+            'mail-type = ["END", "FAIL"]\nkill-on-invalid-dep = true\ncontiguous = true',
+            ["contiguous=false", "comment=[a|b]"],
+            ["MailType=END,FAIL", "KillOInInvalidDependent=Yes", "Contiguous=0", "Comment=[a|b]"],
+        ),
+    ],
+)
+def test_switches_and_lists_mean_to_slurm_what_they_say(source, held, table, options, shown):
+    source.write_text(f"{TRAINING}[slurm]\n{table}")
+    (job,) = held(*(f"--slurm-option={option}" for option in options)).values()
+    assert set(shown) <= set(job.split())
+
+
+@needs_slurm
+def test_workers_hold_across_arrays_and_submissions(held, monkeypatch):
+    monkeypatch.setattr("worldlemma.sweep.slurm._LARGEST_ARRAY", 3)
+    held("--workers=2", "--set", "seed=[0,1,2,3,4]")
+    arrays = held("--workers=2", "--set", "seed=[0,1,2,3,4,5,6]")
+    assert len(arrays) == 3
+    for index, job in enumerate(arrays.values()):
+        assert "ArrayTaskThrottle=2" in job.split()
+        assert set(re.findall(r"afterany:(\d+)", job)) == set(list(arrays)[:index])
 
 
 @needs_slurm

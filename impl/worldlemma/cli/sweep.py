@@ -68,7 +68,6 @@ def sweep(
         raise InputError("Name the sweep's folder with --out, or list its jobs with --dry-run.")
 
     from worldlemma import sweep as sweeps
-    from worldlemma.sweep.grid import split_axis
 
     if source is None:
         presets = sweeps.list_presets()
@@ -81,7 +80,7 @@ def sweep(
         return
     options: dict[str, Any] = {
         "workers": workers,
-        "slurm": dict(map(split_axis, slurm_option or [])) if slurm else None,
+        "slurm": dict(map(_slurm_option, slurm_option or [])) if slurm else None,
         "device": device,
         "skip_properties": skip_properties,
         "overwrite": overwrite,
@@ -103,6 +102,15 @@ def sweep(
             err=True,
         )
         raise typer.Exit(1)
+
+
+def _slurm_option(text: str) -> tuple[str, Any]:
+    """Brackets make a list of `setup` lines. Elsewhere they are Slurm's, as in a constraint."""
+    from worldlemma._core.settings import split_setting
+    from worldlemma.sweep.grid import split_axis
+
+    key, value = split_setting(text if "=" in text else f"{text}=true")
+    return split_axis(text) if key == "setup" else (key, value)
 
 
 def _run(grid: Sweep, out: Path, options: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from worldlemma._core.storage import read_json, write_file
 from worldlemma._core.wording import counted
 from worldlemma.audit.report import outputs
 from worldlemma.audit.report.plots import to_svg
+from worldlemma.audit.results import FORMAT as AUDIT_FORMAT
 from worldlemma.sweep import plots, tables
 from worldlemma.sweep.results import Results
 
@@ -37,7 +38,7 @@ def write_report(results: Results, out: str | Path) -> None:
 def compare_audits(results: Results, out: Path) -> None:
     """Put the finished audits side by side, as `worldlemma audit` does for several runs."""
     documents = [
-        read_json(path, newest_format=outputs.FORMAT) | {"name": audit["label"]}
+        read_json(path, newest_format=AUDIT_FORMAT) | {"name": audit["label"]}
         for audit in results["audits"]
         if (path := out / audit["name"] / "audit.json").exists()
     ]

@@ -118,7 +118,7 @@ def _submit(
     jobs = [job for job in _unfinished(sweep, out) if job.name not in queued]
     # A login node has no GPU. The first job to get one earns that device's pass.
     names = _prepare(jobs, out, device, skip_properties, gate_on="cpu")
-    return cluster.submit(executor, out, names, queued)
+    return cluster.submit(executor, out, names, queued, in_turn=workers is not None)
 
 
 def _unfinished(sweep: Sweep, out: Path) -> list[Job]:

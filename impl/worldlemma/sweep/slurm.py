@@ -6,7 +6,9 @@ would then wait for ever on a job that was killed.
 
 from __future__ import annotations
 
+import hashlib
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -26,6 +28,9 @@ _LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize is 1001
 _MOST_REQUEUES = 100
 _DEFAULT_MINUTES = 240
 _SQUEUE_TRIES = 4
+_TRUTHS = {"kill_on_invalid_dep": ("no", "yes"), "wait_all_nodes": (0, 1)}
+"""The options that spell out false and true. The other switches are present or absent."""
+_SPECIAL = re.compile(r"[%\\'\"\n]")  # what submitit or sbatch would rewrite in a path
 
 
 class _Resumable:
@@ -50,7 +55,7 @@ def make_executor(
     submitit = import_extra("submitit", extra="slurm")
     if not all(map(shutil.which, ("sbatch", "squeue", "srun"))):
         raise InputError("Slurm's commands are not here. Use a login node, or leave out --slurm.")
-    flags = {key.replace("-", "_"): value for key, value in options.items()}
+    flags = _flags(options)
     if reserved := sorted(flags.keys() & {"array", "job_name", "output", "error", "signal"}):
         raise InputError(f"The sweep sets Slurm's {reserved[0]} itself. Remove that option.")
     minutes, setup = str(flags.pop("time", _DEFAULT_MINUTES)), flags.pop("setup", [])
@@ -59,7 +64,7 @@ def make_executor(
     if device is not None and device.startswith("cuda"):
         has_gpu = any(key == "gres" or key.startswith("gpus") for key in flags)
         flags |= {} if has_gpu else {"gpus_per_node": 1}
-    executor = submitit.SlurmExecutor(out.resolve() / "slurm", max_num_timeout=_MOST_REQUEUES)
+    executor = submitit.SlurmExecutor(_plain_folder(out), max_num_timeout=_MOST_REQUEUES)
     executor.update_parameters(
         job_name=_JOB_NAME,
         time=int(minutes),
@@ -75,14 +80,57 @@ def make_executor(
     return executor
 
 
+def _flags(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options as submitit needs them: True for a bare switch, and lists joined by commas."""
+    named = {key.lstrip("-_").replace("-", "_"): value for key, value in options.items()}
+    flags: dict[str, Any] = {}
+    for key, value in named.items():
+        truth = {"true": True, "false": False}.get(str(value).lower())
+        if truth is None or key == "setup":
+            is_list = isinstance(value, list | tuple) and key != "setup"
+            flags[key] = ",".join(map(str, value)) if is_list else value
+        elif key in _TRUTHS:
+            flags[key] = _TRUTHS[key][truth]
+        elif truth:
+            flags[key] = True
+        elif key == "requeue":  # leaving it out would allow requeueing
+            flags["no_requeue"] = True
+    return flags
+
+
+def _plain_folder(out: Path) -> Path:
+    """The path of `out`/slurm for Slurm: itself, or a link if it holds patterns such as %j.
+
+    The link lies in the nearest parent with a plain path, which the nodes must also see.
+    """
+    folder = out.resolve() / "slurm"
+    if not _SPECIAL.search(str(folder)):
+        return folder
+    parent = next(path for path in folder.parents if not _SPECIAL.search(str(path)))
+    link = parent / f".worldlemma-slurm-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
+    with explain_write_errors(link):
+        folder.mkdir(parents=True, exist_ok=True)
+        if not link.is_symlink():
+            link.symlink_to(folder)
+    return link
+
+
 def submit(
-    executor: Any, out: Path, names: Sequence[str], queued: Mapping[str, str]
+    executor: Any, out: Path, names: Sequence[str], queued: Mapping[str, str], *, in_turn: bool
 ) -> dict[str, str]:
-    """Submit the jobs. Returns the Slurm id of each, and of those already `queued`."""
+    """Submit the jobs. Returns the Slurm id of each, and of those already `queued`.
+
+    Slurm limits the running jobs of each array apart. So with `in_turn`, an array waits for the
+    sweep's earlier ones.
+    """
     submitit = import_extra("submitit", extra="slurm")
-    ids = dict(queued)
+    ids, flags = dict(queued), executor.parameters["additional_parameters"]
     for start in range(0, len(names), _LARGEST_ARRAY):
         batch = names[start : start + _LARGEST_ARRAY]
+        if in_turn and ids:
+            earlier = ":".join(sorted({job_id.partition("_")[0] for job_id in ids.values()}))
+            waits = ",".join(filter(None, [flags.get("dependency"), f"afterany:{earlier}"]))
+            executor.update_parameters(additional_parameters=flags | {"dependency": waits})
         try:
             with explain_write_errors(out / "slurm"):
                 jobs = executor.map_array(_Resumable(), [out.resolve()] * len(batch), batch)
@@ -112,6 +160,8 @@ def wait_for(out: Path, ids: Mapping[str, str], watch: Callable[[], None]) -> di
         time.sleep(pause)
         pause = min(pause * 1.1, 60.0)
     _ids_path(out).unlink(missing_ok=True)
+    if (link := _plain_folder(out)) != out.resolve() / "slurm":
+        link.unlink()
     return {
         name: f"Slurm job {job_id} ended early: see slurm/{job_id}_0_log.out."
         for name, job_id in ids.items()
