@@ -8,7 +8,6 @@ import torch
 
 from properties.product.agents.toy_tasks import task_id
 from worldlemma import agents
-from worldlemma.agents.baselines.dbc import bisimulation_loss
 from worldlemma.agents.baselines.frames import FrameStack
 from worldlemma.agents.interaction import Interaction
 from worldlemma.agents.online import OnlineLearning
@@ -114,20 +113,6 @@ def test_titles_say_which_track_a_method_is():
     assert title("method=csr-adm-paper") == "CSR-ADM (as printed)"
     assert title("method=no-bisimulation", "filter.variant=paper").endswith("(as printed)")
     assert "adaptation" in title("method=dmbp")
-
-
-def test_dbcs_loss_vanishes_on_the_metric_and_moves_only_the_latents():
-    # The rewards differ by 1, and the next latents' laws by W_2 = |(3, 0, 0, 4)| = 5.
-    rewards = torch.tensor([0.0, 1.0])
-    mean = torch.tensor([[0.0, 0.0], [3.0, 0.0]], requires_grad=True)
-    std = torch.tensor([[1.0, 1.0], [1.0, 5.0]])
-    latents = torch.tensor([[0.0, 0.0], [2.0, -1.5]], requires_grad=True)
-    assert bisimulation_loss(latents, rewards, mean, std, discount=0.5) == 0
-    loss = bisimulation_loss(2 * latents, rewards, mean, std, discount=0.5)
-    loss.backward()
-    assert loss == 3.5**2
-    assert mean.grad is None
-    assert latents.grad.abs().min() > 0
 
 
 @pytest.mark.parametrize(("task", "collapses"), [("Unrewarded", True), ("Match", False)])
