@@ -17,7 +17,7 @@ from worldlemma.sweep.estimates import estimate
 from worldlemma.sweep.grid import Sweep, floors_task
 from worldlemma.sweep.records import Record, current_record
 
-FORMAT = 1
+FORMAT = 2
 RESULTS = "results.json"
 Results = dict[str, Any]
 """The content of results.json, which docs/guide/sweeps.md describes."""
@@ -42,7 +42,12 @@ def read_results(path: str | Path) -> Results:
     results = read_json(path, newest_format=FORMAT)
     if not all(isinstance(results.get(section), list) for section in _SECTIONS):
         raise InputError(f"{path} is not the results.json of a sweep.")
-    return results
+    if results["format"] == 1:  # its intervals over seeds were bootstraps, and too narrow
+        for series in (series for panel in results["training"] for series in panel["series"]):
+            series["final"] = _final(series["runs"])
+        for series in results["denoising"]:
+            series["errors"] = _errors(series["runs"])
+    return results | {"format": FORMAT}
 
 
 def collect_results(sweep: Sweep, out: Path, endings: Mapping[str, str]) -> Results:
@@ -108,18 +113,21 @@ def _learning(series: _Series) -> dict[str, Any]:
     for run in series.runs:
         at = dict(zip(run.pop("steps"), run["returns"], strict=True))
         runs.append(run | {"returns": [at[step] for step in sorted(common)]})
-    final = estimate([run["returns"][-1] for run in runs]) if runs else None
-    return series._asdict() | {"runs": runs, "steps": sorted(common), "final": final}
+    return series._asdict() | {"runs": runs, "steps": sorted(common), "final": _final(runs)}
+
+
+def _final(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+    return estimate([run["returns"][-1] for run in runs]) if runs else None
 
 
 def _denoising(records: Sequence[Record]) -> list[dict[str, Any]]:
-    rows = []
-    for panel in _panels(records, itemgetter("task", "noise"), lambda s: _TRACKS[s["variant"]]):
-        for series in panel:
-            names = ("raw", "shrinkage", "filter") if series.runs else ()
-            errors = {name: estimate([run[name] for run in series.runs]) for name in names}
-            rows.append(series._asdict() | {"errors": errors or None})
-    return rows
+    panels = _panels(records, itemgetter("task", "noise"), lambda s: _TRACKS[s["variant"]])
+    return [each._asdict() | {"errors": _errors(each.runs)} for panel in panels for each in panel]
+
+
+def _errors(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+    names = ("raw", "shrinkage", "filter")
+    return {name: estimate([run[name] for run in runs]) for name in names} if runs else None
 
 
 def _audits(records: Mapping[str, Record]) -> list[dict[str, Any]]:

@@ -1,12 +1,13 @@
 """The statistics, the results file and the report."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
 
+from experiments.control.page import COMMITTED
 from worldlemma import InputError
 from worldlemma.sweep import load_sweep, markdown_tables, plot_curves, read_results, run_sweep
 from worldlemma.sweep.estimates import estimate
@@ -15,18 +16,15 @@ STORED = Path(__file__).parents[2] / "samples/format-1/sweep/grid-results.json"
 GRID = '[[train]]\ntask = "Pendulum-P"\nseed = [0, 1, 2, 3]\n'
 
 
-def test_the_interval_is_that_of_an_independent_bootstrap():
-    scores = np.random.default_rng(0).standard_t(2, 20)
-    reference = stats.bootstrap(
-        [scores],
-        lambda x, axis: np.sort(x, axis=axis)[..., 5:15].mean(axis=axis),
-        method="percentile",
-        random_state=0,
-    ).confidence_interval
-    found = estimate(scores)
-    assert found["value"] == pytest.approx(np.sort(scores)[5:15].mean())
-    # Resampling moves an end by about 1.3% of the width; a 90% interval would move it by 8%.
-    assert found["interval"] == pytest.approx(reference, abs=0.06 * np.ptp(reference))
+def test_a_result_of_format_1_gets_todays_intervals_and_keeps_the_rest():
+    path = COMMITTED / "study-hopper.json"
+    stored, read = json.loads(path.read_text()), read_results(path)
+    assert (stored["format"], read["format"]) == (1, 2)
+    for old, new in zip(*(each["training"][0]["series"] for each in (stored, read)), strict=True):
+        assert new["final"] == estimate([run["returns"][-1] for run in old["runs"]])
+        assert new["final"]["value"] == old["final"]["value"]
+        old["final"] = new["final"]
+    assert stored | {"format": 2} == read
 
 
 def test_a_curve_is_estimated_step_by_step_and_two_seeds_give_no_interval():
@@ -39,14 +37,14 @@ def test_a_curve_is_estimated_step_by_step_and_two_seeds_give_no_interval():
 
 @pytest.mark.usefixtures("no_report")
 def test_the_table_places_each_method_against_both_floors(scripted, toml, tmp_path):
-    scripted.levels["dbc"] = -50
+    scripted.levels |= {"raw": -4, "dbc": -50}
     path = toml(GRID + 'method = ["csr-adm", "stack", "raw", "dbc"]')
     table = markdown_tables(run_sweep(load_sweep(path), tmp_path / "out"))
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[4:10]]
     assert [(row[3], row[5]) for row in rows[:4]] == [
         ("102", "above both"),
         ("10.5", "not clearly above"),
-        ("6.50", "below constant"),
+        ("−2.50", "below constant"),
         ("−48.5", "below both"),
     ]
     assert [row[0] for row in rows[4:]] == ["Random actions", "Best constant action"]
@@ -93,7 +91,7 @@ def test_a_stored_results_file_alone_gives_the_tables_and_the_plot(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"format": 2}', "Upgrade"), ('{"format": 1}', "not the results")]
+    ("text", "message"), [('{"format": 3}', "Upgrade"), ('{"format": 1}', "not the results")]
 )
 def test_another_file_is_refused(tmp_path, text, message):
     (tmp_path / "results.json").write_text(text)
