@@ -91,6 +91,7 @@ class Setting:
         roots = [_package_folder("worldlemma"), _package_folder("worldlemma_spec")]
         if checkout is not None:
             roots += [checkout / name for name in ("properties", "conftest.py", "pyproject.toml")]
+            roots += sorted(checkout.glob("experiments/bounds/*.py"))  # properties import these
         versions = {name: version for name in _LIBRARIES if (version := _version(name))}
         return cls(_hash_files(roots), {"python": platform.python_version(), **versions})
 

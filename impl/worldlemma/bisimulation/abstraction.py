@@ -18,8 +18,7 @@ def aggregate(d: Any, diameter: float) -> Integers:
     """Label each state (S,) with a cell, so that no two states in a cell are over `diameter` apart.
 
     Cells grow by complete linkage, and are numbered in order of their first state. The CSR-ADM
-    paper's rule, "same cell if and only if d <= 2 epsilon", defines no partition, and chaining
-    it breaks the paper's Lemma 3.
+    paper's rule, "same cell if and only if d <= 2 epsilon", seldom defines a partition.
 
     Example:
         >>> aggregate([[0, 1, 3], [1, 0, 2], [3, 2, 0]], diameter=2).tolist()
