@@ -1,6 +1,6 @@
 """A trained agent as the auditor sees it, through `worldlemma.protocols`.
 
-A state is the networks' input, the front end's memory, and the reward that was expected on
+A state is the input of the actor and the critics, and then the reward that was expected on
 arriving. Actions lie in [-1, 1], as in the run's replay.
 """
 
@@ -43,7 +43,6 @@ class AuditedAgent(nn.Module):
         (self.actor,) = learner.actor.as_modules()
         self.critics = nn.ModuleList(learner.critics.as_modules() if whole else [])
         self.log_temperature = nn.Parameter(learner.log_temperature)
-        self._width = learner.actor.layers[0][0].shape[1]
         self.register_buffer("centre", torch.from_numpy(agent.centre))
         self.register_buffer("scale", torch.from_numpy(agent.scale))
         # Fixed, evenly spread quantiles: a value is repeatable, and close to the expectation.
@@ -76,7 +75,7 @@ class AuditedAgent(nn.Module):
             contexts.append(torch.cat([memory, action, first], dim=1))
             features, memory = self._advance(inputs[:, t], contexts[-1])
             posteriors.append(self._represent(features))
-            states.append(self._state(self._input(features), memory, expected))
+            states.append(self._state(self._input(features), expected))
             expectations += [expected] if expected else []
         prior = reward = None
         if expectations:
@@ -95,9 +94,9 @@ class AuditedAgent(nn.Module):
         """DBC's draw of the next latent. The other methods cannot go on without an observation."""
         if self.model is None:
             return None
-        mean, std, reward = self.model(state[:, : self._width], action)
+        mean, std, reward = self.model(state[:, :-1], action)
         latent = mean + std * torch.randn_like(std)
-        return self._state(latent, state[:, self._width : -1], (mean, reward))
+        return self._state(latent, (mean, reward))
 
     def predict_reward(self, state: Tensor) -> Tensor | None:
         """What the filter or DBC expected of the action that led here, before seeing its result."""
@@ -105,13 +104,13 @@ class AuditedAgent(nn.Module):
 
     def policy(self, state: Tensor) -> Distribution:
         """The exploring policy. The agent is evaluated on the tanh of its Gaussian's mean."""
-        return squashed_normal(self.actor(state[:, : self._width].to(self.draws)))
+        return squashed_normal(self.actor(state[:, :-1].to(self.draws)))
 
     def value(self, state: Tensor) -> Tensor | None:
         """The soft value, E[min_i Q_i(s, a) - α log π(a | s)] over the policy's actions a."""
         if not self.critics:
             return None
-        inputs = state[:, : self._width].to(self.draws)
+        inputs = state[:, :-1].to(self.draws)
         law = squashed_normal(self.actor(inputs))
         normal, (tanh,) = law.base_dist, law.transforms
         raw = normal.mean + normal.stddev * self.draws[:, None]
@@ -150,8 +149,6 @@ class AuditedAgent(nn.Module):
             return mean, reward
         return self._front_end.anticipate(memory, action) if self._front_end.anticipates else None
 
-    def _state(
-        self, inputs: Tensor, memory: Tensor, expected: tuple[Tensor, Tensor] | None
-    ) -> Tensor:
+    def _state(self, inputs: Tensor, expected: tuple[Tensor, Tensor] | None) -> Tensor:
         reward = expected[1] if expected else torch.zeros_like(inputs[:, 0])
-        return torch.cat([inputs, memory, reward[:, None]], dim=1).to(inputs)
+        return torch.cat([inputs, reward[:, None]], dim=1).to(inputs)

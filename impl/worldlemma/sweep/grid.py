@@ -79,7 +79,7 @@ def load_sweep(source: str | Path, overrides: Iterable[str] = ()) -> Sweep:
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read {path} as TOML: {error}.") from error
+        raise InputError(f"Cannot read {path} as TOML, in UTF-8: {error}.") from error
     try:
         _check_layout(document)
         jobs = _jobs(_blocks(document, overrides), path.parent)
