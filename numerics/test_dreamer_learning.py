@@ -14,7 +14,7 @@ from worldlemma.dreamer.experience import Player, ReplayBuffer, stack_rows
 from worldlemma.dreamer.losses import corrected_tc_penalty, printed_tc_penalty
 from worldlemma.dreamer.training import train
 
-CATCH = PRESETS["catch"]
+CATCH, CARTPOLE = PRESETS["catch"], PRESETS["cartpole"]
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +37,15 @@ def test_the_agent_learns_to_catch(tmp_path, device):
         if returns.values[-16:].mean() > 6:
             break
     assert returns.values[:8].mean() < 6 < returns.values[-16:].mean()
+
+
+def test_the_agent_learns_to_balance(tmp_path, device):
+    # Random actions last 22 steps with a deviation of 12, so 8 such episodes never average 60.
+    for steps in range(2000, 2 * CARTPOLE.steps, 400):
+        returns = open_run(train(replace(CARTPOLE, steps=steps, device=device), tmp_path)).returns
+        if returns.values[-8:].mean() > 60:
+            break
+    assert returns.values[:8].mean() < 60 < returns.values[-8:].mean()
 
 
 @pytest.mark.parametrize(

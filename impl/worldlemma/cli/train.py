@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -13,11 +14,11 @@ from worldlemma.cli._terminal import Device, progress_bar
 _METHODS = (
     "csr-adm (corrected; the default) or csr-adm-paper (as printed); the ablations "
     "no-bisimulation, reward-denoising, observation-denoising and memory; the baselines raw, "
-    "stack, dbc and dmbp (an online adaptation); or dreamer, the default for frames."
+    "stack, dbc and dmbp (an online adaptation); or dreamer, the default for discrete actions."
 )
 _PRESETS = (
-    "For SAC: small, locomotion, paper (Tables 3 and 4) or debug. For dreamer: catch, crafter, "
-    "pong, crafter-paper, pong-paper or debug.  [default: by task]"
+    "For SAC: small, locomotion, paper (Tables 3 and 4) or debug. For dreamer: catch, cartpole, "
+    "crafter, pong, crafter-paper, pong-paper or debug.  [default: by task]"
 )
 
 
@@ -54,7 +55,7 @@ def train(
     ] = None,
     device: Device = None,
 ) -> None:
-    """Train an agent: SAC on a noisy control task, or DreamerV3 on frames.
+    """Train an agent: SAC on a noisy control task, or DreamerV3 on one with discrete actions.
 
     Run the same command again to continue an interrupted run, or with more --steps to lengthen a
     finished one. `worldlemma audit` reads the folder.
@@ -68,16 +69,31 @@ def train(
     has_frames = task.capitalize().removesuffix("-84") in PIXEL_TASKS
     if has_frames and method not in (None, "dreamer"):
         raise InputError(f"{task} shows frames, which only dreamer reads. Leave out --method.")
-    if has_frames or method == "dreamer":
+    if has_frames or method == "dreamer" or (method is None and _has_discrete_actions(task)):
         if task in CONTROL_TASKS:
-            raise InputError(f"{task} shows vectors, and dreamer needs frames. Leave out --method.")
+            raise InputError(
+                f"{task} has continuous actions, and dreamer needs discrete ones. "
+                "Leave out --method."
+            )
         if noise is not None:
-            raise InputError(f"No noise is added to the frames of {task}. Leave out --noise.")
+            raise InputError(f"Dreamer adds no noise to {task}. Leave out --noise.")
         _train_dreamer(task.lower() if has_frames else task, out, preset, overrides, device)
     else:
         chosen = [] if method is None else [f"method={method}"]
         _train_sac(task, out, preset, chosen + overrides, device)
     print(f"Run folder: {out} (learning_curve.png, metrics.jsonl, checkpoints)")
+
+
+def _has_discrete_actions(task: str) -> bool:
+    import gymnasium
+
+    if task not in gymnasium.registry and ":" not in task:  # one of ours, or a mistake
+        return False
+    try:
+        with closing(gymnasium.make(task, disable_env_checker=True)) as env:
+            return isinstance(env.action_space, gymnasium.spaces.Discrete)
+    except (gymnasium.error.Error, ImportError):
+        return False  # SAC's trainer says why it cannot be made
 
 
 def _train_sac(
@@ -100,18 +116,10 @@ def _train_sac(
 def _train_dreamer(
     task: str, out: Path, preset: str | None, overrides: list[str], device: str | None
 ) -> None:
-    from worldlemma._core.settings import apply_overrides
     from worldlemma.dreamer import training
-    from worldlemma.dreamer.config import PRESETS
 
-    family = task.removesuffix("-84")
-    preset = preset or (family if family in PRESETS else "crafter")
-    if preset not in PRESETS:
-        raise InputError(f"Unknown preset {preset!r} for dreamer. Use one of {', '.join(PRESETS)}.")
-    # A preset made for this task keeps its own frame size.
-    chosen = [] if PRESETS[preset].env.removesuffix("-84") == task else [f"env={task}"]
-    chosen += [] if device is None else [f"device={device}"]
-    config = apply_overrides(PRESETS[preset], chosen + overrides)
+    chosen = [] if device is None else [f"device={device}"]
+    config = training.configure(task, preset, chosen + overrides)
     with progress_bar() as progress:
         training.train(config, out, progress)
     print(f"DreamerV3 on {config.env}, {config.steps} steps")

@@ -17,12 +17,11 @@ from worldlemma.dreamer.architecture import Architecture
 from worldlemma.dreamer.behaviour import ActorCritic
 from worldlemma.dreamer.config import DreamerConfig
 from worldlemma.dreamer.experience import Rows
-from worldlemma.dreamer.layers import MLP
+from worldlemma.dreamer.layers import MLP, symlog
 from worldlemma.dreamer.model import WorldModel, decode_reward
 from worldlemma.dreamer.rssm import State, sample_one_hot
 
 _TC_PENALTIES = {"printed": losses.printed_tc_penalty, "corrected": losses.corrected_tc_penalty}
-_GRADIENT_LIMIT = 100.0
 
 
 class Agent(nn.Module):
@@ -37,19 +36,21 @@ class Agent(nn.Module):
         self.to(device)
         # On the CPU whatever the device, so that a run can continue on another.
         self.generator = torch.Generator().manual_seed(seeds[2])
-        learners = [*self.behaviour.actor.parameters(), *self.behaviour.critic.parameters()]
-        groups: list[dict[str, Any]] = [
-            {"params": list(self.world_model.parameters()), "lr": config.learning_rate},
-            {"params": learners, "lr": config.behaviour_learning_rate},
-        ]
+        actor_rate, critic_rate = config.behaviour_learning_rate, config.critic_learning_rate
+        rates = {
+            self.world_model: config.learning_rate,
+            self.behaviour.actor: actor_rate,
+            self.behaviour.critic: actor_rate if critic_rate is None else critic_rate,
+        }
+        groups = [{"params": list(part.parameters()), "lr": rate} for part, rate in rates.items()]
         self.optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
         self.state = self.world_model.rssm.initial(config.envs)
-        self._loss_weights = {
-            "reconstruction": 1.0,
+        self.loss_weights = {
+            "reconstruction": config.decoder_weight,
             "reward": config.reward_weight,
-            "continuation": 1.0,
-            "dynamics": 1.0,
-            "representation": 0.1,
+            "continuation": config.continuation_weight,
+            "dynamics": config.dynamics_weight,
+            "representation": config.representation_weight,
             "tc": config.tc_weight,
             "actor": 1.0,
             "critic": 1.0,
@@ -60,7 +61,7 @@ class Agent(nn.Module):
     def act(self, rows: Rows) -> list[int]:
         """Take in the newest row of each environment, and draw its next action."""
         now, model = self._tensors(rows), self.world_model
-        embeddings = model.encode(_images(now["observation"]))
+        embeddings = model.encode(_inputs(now["observation"]))
         self.state, _ = model.rssm.observe(
             self.state, now["action"], embeddings, now["is_first"], self.generator
         )
@@ -68,35 +69,36 @@ class Agent(nn.Module):
         return sample_one_hot(policy, self.generator).argmax(-1).tolist()
 
     def update(self, rows: Rows) -> dict[str, float]:
-        """One gradient step on replayed clips (T, B). Gives the losses and other figures to log."""
-        clips = self._tensors(rows)
-        terms, states = self._world_model_losses(clips)
-        terms |= self._behaviour_losses(clips, states)
-        weighted = [w * terms[name] for name, w in self._loss_weights.items() if name in terms]
+        """One gradient step on replayed clips (T, B). Gives the losses and gradient norms."""
+        terms = self.losses(rows)
+        weighted = [w * terms[name] for name, w in self.loss_weights.items() if name in terms]
         self.optimiser.zero_grad()
         torch.stack(weighted).sum().backward()
-        names = ("model_gradient", "behaviour_gradient")
-        for name, group in zip(names, self.optimiser.param_groups, strict=True):
-            terms[name] = nn.utils.clip_grad_norm_(group["params"], _GRADIENT_LIMIT, foreach=True)
+        model, actor, critic = (group["params"] for group in self.optimiser.param_groups)
+        for name, weights in (("model_gradient", model), ("behaviour_gradient", actor + critic)):
+            terms[name] = nn.utils.clip_grad_norm_(weights, self.config.gradient_clip, foreach=True)
         self.optimiser.step()
         self.behaviour.follow_critic()
         return dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
 
+    def losses(self, rows: Rows) -> dict[str, Tensor]:
+        """Each term of the objective on clips (T, B), unweighted, and the policy's entropy."""
+        clips = self._tensors(rows)
+        terms, states = self._world_model_losses(clips)
+        return terms | self._behaviour_losses(clips, states)
+
     def _world_model_losses(self, clips: dict[str, Tensor]) -> tuple[dict[str, Tensor], State]:
         model, config = self.world_model, self.config
-        assert model.decoder is not None
         assert isinstance(model.reward_head, MLP)
         assert isinstance(model.continue_head, MLP)
         frames = clips["observation"].flatten(0, 1)
         with self._convolution_precision():
-            embeddings = model.encode(_images(frames)).float()
+            embeddings = model.encode(_inputs(frames)).float()
         states, posterior = self._filter(clips, embeddings.unflatten(0, clips["reward"].shape))
         order = torch.randperm(len(frames), generator=self.generator).to(self.device)
         shown = order[:: config.decode_every]
-        with self._convolution_precision():
-            decoded = model.decoder(*(part.flatten(0, 1)[shown] for part in states)).float()
-        # Unlike mse_loss, this keeps the gradient channels-last, which is much faster.
-        pixel_errors = (decoded - _images(frames[shown])).square()
+        decoded_states = State(*(part.flatten(0, 1)[shown] for part in states))
+        errors = self._reconstruction_errors(decoded_states, _inputs(frames[shown]))
         prior, features = model.rssm.prior(states.deter), states.features
         rewarded = states
         if config.reward_from == "prior":
@@ -105,16 +107,31 @@ class Agent(nn.Module):
         reward_logits = model.reward_head(rewarded.features)
         survival = model.continue_head(features)[..., 0]
         alive = 1 - clips["is_terminal"].float()
+        dynamics, representation = losses.latent_losses(
+            posterior, prior, free_nats=config.free_bits
+        )
         terms = {
-            "reconstruction": pixel_errors.sum() / len(shown),
+            "reconstruction": errors.sum() / len(shown),
             "reward": losses.two_hot_loss(reward_logits, clips["reward"]).mean(),
             "continuation": functional.binary_cross_entropy_with_logits(survival, alive),
-            "dynamics": losses.latent_divergence(posterior.detach(), prior).mean(),
-            "representation": losses.latent_divergence(posterior, prior.detach()).mean(),
+            "dynamics": dynamics.mean(),
+            "representation": representation.mean(),
         }
         if config.tc_weight:
             terms["tc"] = _TC_PENALTIES[config.tc_form](embeddings)
         return terms, states
+
+    def _reconstruction_errors(self, states: State, inputs: Tensor) -> Tensor:
+        """The squared error of each pixel, or of each entry of a vector in symlog space."""
+        model = self.world_model
+        if model.decoder:
+            with self._convolution_precision():
+                decoded: Tensor = model.decoder(*states).float()
+            # Unlike mse_loss, this keeps the gradient channels-last, which is much faster.
+            return (decoded - inputs).square()
+        assert isinstance(model.vector_decoder, MLP)
+        vectors: Tensor = model.vector_decoder(states.features)
+        return (vectors - symlog(inputs)).square()
 
     def _filter(self, clips: dict[str, Tensor], embeddings: Tensor) -> tuple[State, Tensor]:
         """The states (T, B, ·) and their posteriors. Every clip starts from the reset state."""
@@ -165,11 +182,17 @@ class Agent(nn.Module):
     def restore(self, snapshot: dict[str, Any]) -> None:
         """Return to a `snapshot`, which may come from another device."""
         self.load_state_dict(snapshot["weights"])
-        self.optimiser.load_state_dict(snapshot["optimiser"])
+        moments = {"state": snapshot["optimiser"]["state"]}  # the rates come from the settings
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | moments)
         self.generator.set_state(snapshot["generator"])
         self.state = State(*(part.to(self.device) for part in snapshot["state"]))
 
 
-def _images(frames: Tensor) -> Tensor:
-    """uint8 frames (B, H, W, C) as images (B, C, H, W) in [0, 1], still channels-last in memory."""
-    return frames.float().div_(255).permute(0, 3, 1, 2)
+def _inputs(observations: Tensor) -> Tensor:
+    """Vectors (B, D) as they are, and uint8 frames (B, H, W, C) as images (B, C, H, W) in [0, 1].
+
+    The images are still channels-last in memory.
+    """
+    if observations.ndim == 2:
+        return observations
+    return observations.float().div_(255).permute(0, 3, 1, 2)

@@ -53,6 +53,12 @@ class ActorCritic(nn.Module):
         slow = decode_reward(self.slow_critic(features.detach()), "symlog_bins")
         return two_hot_loss(logits, returns) + two_hot_loss(logits, slow)
 
+    def advantages(self, returns: Tensor, values: Tensor) -> Tensor:
+        """(returns - values) / max(1, spread), after moving `spread` towards these returns'."""
+        low, high = returns.quantile(returns.new_tensor([0.05, 0.95]))
+        self.spread.lerp_(high - low, _SPREAD_RATE)
+        return (returns - values) / self.spread.clamp(min=1)
+
     def imagination_losses(
         self, model: WorldModel, start: State, alive: Tensor, generator: torch.Generator
     ) -> tuple[dict[str, Tensor], Tensor]:
@@ -69,9 +75,7 @@ class ActorCritic(nn.Module):
             mix = torch.full_like(values, config.return_lambda)
             returns = lambda_returns(rewards, values, discounts, mix)
             weights = torch.cat([alive[None], discounts[1:-1]]).cumprod(0)
-            low, high = returns.quantile(returns.new_tensor([0.05, 0.95]))
-            self.spread.lerp_(high - low, _SPREAD_RATE)
-            advantages = (returns - values[:-1]) / self.spread.clamp(min=1)
+            advantages = self.advantages(returns, values[:-1])
         policy = self.policy(features[:-1])
         entropy = -(policy * policy.log()).sum(-1)
         gain = (actions * policy.log()).sum(-1) * advantages + config.entropy * entropy

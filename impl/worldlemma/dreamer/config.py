@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from worldlemma._core.errors import InputError
 from worldlemma._core.settings import Share, settings
@@ -31,6 +31,8 @@ class ModelSize:
     channels: Annotated[tuple[_Several, ...], Field(min_length=1)] = (8, 16, 16)
     """Of the encoder's convolutions, each of which halves the frame. The decoder mirrors them."""
     kernel: _Several = 4
+    vector_layers: PositiveInt = 2
+    """Hidden layers in the encoder and the decoder of vector observations."""
     activation: Literal["silu", "relu"] = "silu"
     deter: PositiveInt = 64
     """The size of the recurrent state."""
@@ -57,12 +59,32 @@ class ModelSize:
         """The factor by which the encoder shrinks each side of a frame."""
         return 1 << len(self.channels)
 
-    def architecture(self, image: tuple[int, int, int], actions: int) -> Architecture:
-        """The world model for frames (H, W, C) whose sides `stride` divides."""
+    def architecture(self, shape: tuple[int, ...], actions: int) -> Architecture:
+        """The world model for vectors (D,), or frames (H, W, C) whose sides `stride` divides."""
         style = Style(self.activation)
         if self.blocks:
             style = Style(self.activation, norm="rms", eps=1e-4, bias=True)
         layer, head = Stack((self.hidden,), style), Stack((self.hidden,) * self.head_layers, style)
+        observing = self._vector_parts if len(shape) == 1 else self._image_parts
+        return Architecture(
+            actions=actions,
+            recurrence=Recurrence(self.deter, self.hidden, style, self.blocks, learned_start=False),
+            groups=self.groups,
+            classes=self.classes,
+            prior=Stack((self.hidden,) * (2 if self.blocks else 1), style),
+            posterior=layer,
+            reward=head,
+            reward_bins=self.bins,
+            continuation=head,
+            **observing(shape, style),
+        )
+
+    def _vector_parts(self, shape: tuple[int, ...], style: Style) -> dict[str, Any]:
+        # Without a bias, the first norm would discard the vector's length.
+        stack = Stack((self.hidden,) * self.vector_layers, replace(style, bias=True))
+        return {"vector": shape[0], "vector_encoder": stack, "vector_decoder": stack}
+
+    def _image_parts(self, image: tuple[int, ...], style: Style) -> dict[str, Any]:
         decoder = ImageDecoder(
             self.channels[::-1],
             style,
@@ -74,20 +96,8 @@ class ModelSize:
             normed_grid=bool(self.blocks),
             sigmoid=bool(self.blocks),
         )
-        return Architecture(
-            actions=actions,
-            image=image,
-            encoder=ImageEncoder(self.channels, style, kernel=self.kernel),
-            decoder=decoder,
-            recurrence=Recurrence(self.deter, self.hidden, style, self.blocks, learned_start=False),
-            groups=self.groups,
-            classes=self.classes,
-            prior=Stack((self.hidden,) * (2 if self.blocks else 1), style),
-            posterior=layer,
-            reward=head,
-            reward_bins=self.bins,
-            continuation=head,
-        )
+        encoder = ImageEncoder(self.channels, style, kernel=self.kernel)
+        return {"image": image, "encoder": encoder, "decoder": decoder}
 
 
 @settings
@@ -95,7 +105,7 @@ class DreamerConfig:
     """One training run. The defaults are the `catch` preset."""
 
     env: str = "catch"
-    """catch, crafter, pong, pong-84, or a Gymnasium id with uint8 frames and discrete actions."""
+    """catch, crafter, pong, pong-84, or a Gymnasium id with discrete actions."""
     seed: NonNegativeInt = 0
     steps: PositiveInt = 13_440
     """Frames to collect in all, counting each episode's first. Action repeat is not counted."""
@@ -116,7 +126,12 @@ class DreamerConfig:
     decode_every: PositiveInt = 4
     """Reconstruct a random one in this many replayed frames. The gradient stays unbiased."""
     learning_rate: Share = 4e-3
+    """Of the world model."""
     behaviour_learning_rate: Share = 2e-3
+    """Of the actor, and of the critic unless it has its own."""
+    critic_learning_rate: Share | None = None
+    gradient_clip: PositiveFloat = 100.0
+    """The largest norm of the world model's gradient, and of the actor's with the critic's."""
 
     horizon: PositiveInt = 8
     """Imagined steps from each starting state."""
@@ -126,8 +141,17 @@ class DreamerConfig:
     return_lambda: Share = 0.95
     entropy: NonNegativeFloat = 1e-2
     """The weight of the actor's entropy bonus."""
+
+    decoder_weight: NonNegativeFloat = 1.0
+    """The weight of the squared error, summed over pixels or over a vector's entries in symlog."""
+    dynamics_weight: NonNegativeFloat = 1.0
+    """The weight of the KL that moves the prior towards the posterior."""
+    representation_weight: NonNegativeFloat = 0.1
+    """The weight of the KL that moves the posterior towards the prior."""
+    free_bits: NonNegativeFloat = 1.0
+    """Neither KL is lowered below this many nats a step."""
+    continuation_weight: NonNegativeFloat = 1.0
     reward_weight: NonNegativeFloat = 10.0
-    """The weight of the reward loss, beside a reconstruction loss summed over pixels."""
     reward_from: Literal["posterior", "prior"] = "posterior"
     """The state that the reward head learns from. DreamerV3 has the posterior. A small model's
     prior seldom draws the states that go with a rare reward, so it would imagine none."""
@@ -223,6 +247,18 @@ PRESETS: dict[str, DreamerConfig] = {
         horizon=2,
     ),
     "catch": DreamerConfig(),
+    "cartpole": DreamerConfig(
+        env="CartPole-v1",
+        steps=3_600,
+        checkpoint_every=400,
+        train_ratio=12.0,
+        decode_every=1,
+        discount=0.97,
+        entropy=2e-2,
+        decoder_weight=100.0,  # else readings of about 0.1 count for little beside the KL
+        reward_weight=1.0,
+        continuation_weight=10.0,
+    ),
     "crafter": _CRAFTER,
     "pong": replace(
         _CRAFTER,

@@ -1,7 +1,8 @@
 """Playing environments side by side, and replaying what happened.
 
-A row describes the arrival at one frame: `observation` (H, W, C) uint8, the one-hot `action` that
-led to it, the `reward` that came with it, and `is_first`, `is_last` and `is_terminal`.
+A row describes the arrival at one frame: `observation`, either (H, W, C) uint8 or (D,) float32,
+the one-hot `action` that led to it, the `reward` that came with it, and `is_first`, `is_last` and
+`is_terminal`.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium import spaces
 from numpy.typing import NDArray
 
 from worldlemma._core.errors import InputError
@@ -25,8 +26,8 @@ ENVIRONMENTS = {name.lower(): gymnasium.spec(f"worldlemma/{name}-v0") for name i
 ENVIRONMENTS["pong-84"] = replace(ENVIRONMENTS["pong"], kwargs={"size": 84, "stack": 4})
 
 
-def make_pixel_env(name: str) -> gymnasium.Env[Any, Any]:
-    """One of `ENVIRONMENTS`, or a Gymnasium id, if it has uint8 frames and discrete actions."""
+def open_env(name: str) -> gymnasium.Env[Any, Any]:
+    """One of `ENVIRONMENTS`, or a Gymnasium id, if Dreamer can observe it and act in it."""
     try:
         env = gymnasium.make(ENVIRONMENTS.get(name, name), disable_env_checker=True)
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
@@ -34,15 +35,30 @@ def make_pixel_env(name: str) -> gymnasium.Env[Any, Any]:
             f"Cannot make the environment {name!r}: {error} Use one of {', '.join(ENVIRONMENTS)}, "
             "or a Gymnasium id such as package:Name-v0."
         ) from error
-    frames, actions = env.observation_space, env.action_space
-    is_image = isinstance(frames, Box) and frames.dtype == np.uint8 and len(frames.shape) in (2, 3)
-    if not (is_image and isinstance(actions, Discrete)):
+    seen, actions = env.observation_space, env.action_space
+    if not ((is_frame(seen) or _is_vector(seen)) and isinstance(actions, spaces.Discrete)):
         env.close()
         raise InputError(
-            f"Dreamer needs uint8 frames (H, W, C) and discrete actions. {name} has "
-            f"{frames} and {actions}. Wrap it, and register the wrapped environment."
+            "Dreamer needs discrete actions, and either uint8 frames (H, W, C) or vectors. "
+            f"{name} has {actions} and {seen}. Wrap it, and register the wrapped environment."
         )
     return env
+
+
+def is_frame(space: gymnasium.Space[Any]) -> bool:
+    """Whether observations are uint8 frames, grey or with their channels last."""
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
+
+
+def _is_vector(space: gymnasium.Space[Any]) -> bool:
+    """Whether observations are numbers and categories that lose nothing by being put in a row."""
+    if isinstance(space, spaces.Dict):
+        return all(map(_is_vector, space.values()))
+    if isinstance(space, spaces.Tuple):
+        return all(map(_is_vector, space))
+    if isinstance(space, spaces.Box):
+        return len(space.shape) < 3 and not is_frame(space)
+    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
 class Player:
@@ -52,18 +68,22 @@ class Player:
     the environment back, which needs no pickle.
 
     Args:
-        name: As for `make_pixel_env`.
+        name: As for `open_env`.
         seed: Of the episodes' seeds.
         multiple: Frames are padded with black, below and right, until this divides their sides.
+
+    Attributes:
+        shape: Of a row's observation.
     """
 
     def __init__(self, name: str, seed: Sequence[int], multiple: int = 1) -> None:
-        self._name, self._env = name, make_pixel_env(name)
-        space, shape = self._env.action_space, self._env.observation_space.shape
-        assert isinstance(space, Discrete)
-        assert shape is not None
-        height, width, colours = (*shape, 1)[:3]
-        self.image = (height + -height % multiple, width + -width % multiple, colours)
+        self._name, self.env = name, open_env(name)
+        seen, space = self.env.observation_space, self.env.action_space
+        assert isinstance(space, spaces.Discrete)
+        self.shape: tuple[int, ...] = (spaces.flatdim(seen),)
+        if seen.shape and is_frame(seen):
+            height, width, colours = (*seen.shape, 1)[:3]
+            self.shape = (height + -height % multiple, width + -width % multiple, colours)
         self.actions, self._first_action = int(space.n), int(space.start)
         self._seed, self._episodes = list(seed), 0
         self._taken: list[int] = []
@@ -79,8 +99,8 @@ class Player:
     def advance(self, action: int) -> Rows:
         """The next row: the result of `action`, or a new episode's first if the last has ended."""
         if not self.row or self.row["is_last"]:
-            return self._begin_episode()
-        frame, reward, terminal, truncated, self.info = self._env.step(self._first_action + action)
+            return self.begin_episode()
+        frame, reward, terminal, truncated, self.info = self.env.step(self._first_action + action)
         if not math.isfinite(reward):
             raise InputError(f"{self._name} gave the reward {reward}. Make its rewards finite.")
         self._taken.append(action)
@@ -88,9 +108,10 @@ class Player:
         self.row = self._make_row(frame, action, float(reward), terminal, terminal or truncated)
         return self.row
 
-    def _begin_episode(self) -> Rows:
+    def begin_episode(self) -> Rows:
+        """The first row of a new episode."""
         seed = np.random.default_rng([*self._seed, self._episodes]).integers(2**31)
-        frame, self.info = self._env.reset(seed=int(seed))
+        frame, self.info = self.env.reset(seed=int(seed))
         self._episodes, self._taken, self.score = self._episodes + 1, [], 0.0
         self.row = self._make_row(frame, None, 0.0, False, False)
         return self.row
@@ -98,16 +119,24 @@ class Player:
     def _make_row(
         self, frame: Any, action: int | None, reward: float, terminal: bool, last: bool
     ) -> Rows:
-        padded = np.zeros(self.image, np.uint8)
-        padded[: frame.shape[0], : frame.shape[1]] = np.atleast_3d(frame)
         return {
-            "observation": padded,
+            "observation": self._observation(frame),
             "action": (np.arange(self.actions) == action).astype(np.float32),
             "reward": np.array(reward, np.float32),
             "is_first": np.array(action is None),
             "is_last": np.array(last, bool),
             "is_terminal": np.array(terminal, bool),
         }
+
+    def _observation(self, seen: Any) -> NDArray[Any]:
+        if len(self.shape) == 3:
+            padded = np.zeros(self.shape, np.uint8)
+            padded[: seen.shape[0], : seen.shape[1]] = np.atleast_3d(seen)
+            return padded
+        vector = np.array(spaces.flatten(self.env.observation_space, seen), np.float32)
+        if not np.isfinite(vector).all():
+            raise InputError(f"{self._name} gave the observation {seen}. Make its entries finite.")
+        return vector
 
     def snapshot(self) -> dict[str, Any]:
         """All that `restore` needs."""
@@ -116,7 +145,7 @@ class Player:
     def restore(self, snapshot: dict[str, Any]) -> None:
         """Play the episode again up to a `snapshot`. If it does not repeat, begin another."""
         self._episodes = snapshot["episodes"] - 1
-        self._begin_episode()
+        self.begin_episode()
         for action in snapshot["taken"].tolist():
             if not self.row["is_last"]:
                 self.advance(action)
@@ -124,7 +153,7 @@ class Player:
             self.row = {}
 
     def close(self) -> None:
-        self._env.close()
+        self.env.close()
 
 
 def stack_rows(rows: Sequence[Rows], axis: int = 0) -> Rows:
@@ -133,10 +162,15 @@ def stack_rows(rows: Sequence[Rows], axis: int = 0) -> Rows:
 
 
 class ReplayBuffer:
-    """The newest `capacity` ticks, where a tick is one row from each environment."""
+    """The newest `capacity` ticks, where a tick is one row from each environment.
+
+    Attributes:
+        unsaved: The ticks added since the trainer last emptied this list.
+    """
 
     def __init__(self, capacity: int) -> None:
         self.ticks = 0
+        self.unsaved: list[Rows] = []
         self._capacity = capacity
         self._arrays: Rows = {}
 
@@ -146,6 +180,7 @@ class ReplayBuffer:
             if key not in self._arrays:
                 self._arrays[key] = np.zeros((self._capacity, *array.shape), array.dtype)
             self._arrays[key][self.ticks % self._capacity] = array
+        self.unsaved.append(rows)
         self.ticks += 1
 
     def sample(self, batch: int, length: int, random: np.random.Generator) -> Rows:

@@ -12,7 +12,6 @@ from torch import Tensor
 from worldlemma.dreamer.layers import symlog
 
 _SYMLOG_LIMIT = 20.0
-_FREE_NATS = 1.0
 _TC_EPSILON = 1e-3
 
 
@@ -24,15 +23,23 @@ def two_hot_loss(logits: Tensor, targets: Tensor) -> Tensor:
     """
     last = logits.shape[-1] - 1
     position = ((symlog(targets.detach()) / _SYMLOG_LIMIT + 1) * last / 2).clamp(0, last)
-    below = position.floor().clamp(max=last - 1)
+    below = position.nan_to_num().floor().clamp(max=last - 1)  # a NaN target gives a NaN loss
     index = torch.stack([below, below + 1], -1).long()
     low, high = logits.log_softmax(-1).gather(-1, index).unbind(-1)
     return -torch.lerp(low, high, position - below)
 
 
-def latent_divergence(posterior: Tensor, prior: Tensor) -> Tensor:
-    """KL(posterior || prior) (...) of probabilities (..., groups, classes), and at least 1 nat."""
-    return (posterior * (posterior.log() - prior.log())).sum((-2, -1)).clamp(min=_FREE_NATS)
+def latent_losses(posterior: Tensor, prior: Tensor, *, free_nats: float) -> tuple[Tensor, Tensor]:
+    """The dynamics and representation losses (...) of probabilities (..., groups, classes).
+
+    Both are max(KL(posterior || prior), free_nats), with the KL summed over the groups. The first
+    moves only the prior, and the second only the posterior.
+    """
+
+    def divergence(q: Tensor, p: Tensor) -> Tensor:
+        return (q * (q.log() - p.log())).sum((-2, -1)).clamp(min=free_nats)
+
+    return divergence(posterior.detach(), prior), divergence(posterior, prior.detach())
 
 
 def lambda_returns(rewards: Tensor, values: Tensor, discounts: Tensor, mix: Tensor) -> Tensor:

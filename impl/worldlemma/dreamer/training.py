@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -16,15 +16,47 @@ from worldlemma._core.devices import resolve_device
 from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress, silent
 from worldlemma._core.run_folder import CURVE, RETURN_KEY, RunFolder
+from worldlemma._core.settings import apply_overrides
 from worldlemma.dreamer.agent import Agent
-from worldlemma.dreamer.config import DreamerConfig
-from worldlemma.dreamer.experience import Player, ReplayBuffer, Rows, stack_rows
+from worldlemma.dreamer.config import PRESETS, DreamerConfig
+from worldlemma.dreamer.experience import (
+    ENVIRONMENTS,
+    Player,
+    ReplayBuffer,
+    is_frame,
+    open_env,
+    stack_rows,
+)
 
-__all__ = ["train"]
+__all__ = ["Diverged", "Trainer", "configure", "train"]
 
 _LOGS_PER_CHECKPOINT = 4
 _CHUNK_TICKS = 1024
 _SECONDS_BETWEEN_PLOTS = 60
+
+
+class Diverged(InputError):
+    """A loss or a gradient is no longer finite."""
+
+
+def configure(task: str, preset: str | None = None, overrides: Sequence[str] = ()) -> DreamerConfig:
+    """The settings for `task`, changed by `overrides` such as "model.deter=128".
+
+    Args:
+        task: catch, crafter, pong, pong-84, or a Gymnasium id.
+        preset: By default the task's own, or else crafter for frames and cartpole for vectors.
+    """
+    family = task.removesuffix("-84")
+    if preset is None and task in ENVIRONMENTS:
+        preset = family
+    elif preset is None:
+        with closing(open_env(task)) as env:
+            preset = "crafter" if is_frame(env.observation_space) else "cartpole"
+    if preset not in PRESETS:
+        raise InputError(f"Unknown preset {preset!r} for dreamer. Use one of {', '.join(PRESETS)}.")
+    # A preset made for this task keeps its own frame size.
+    chosen = [] if PRESETS[preset].env.removesuffix("-84") == task else [f"env={task}"]
+    return apply_overrides(PRESETS[preset], [*chosen, *overrides])
 
 
 def train(config: DreamerConfig, out: str | Path, progress: Progress = silent) -> Path:
@@ -35,30 +67,49 @@ def train(config: DreamerConfig, out: str | Path, progress: Progress = silent) -
     `config.steps` has grown.
 
     Raises:
-        InputError: If `out` holds anything but this run, or if training diverges.
+        InputError: If `out` holds anything but this run.
+        Diverged: If an update is not finite. The folder then ends with that update's weights and
+            losses, for the audit to read.
     """
-    device = resolve_device(config.device)
-    with ExitStack() as stack:
-        players = [
-            stack.enter_context(closing(Player(config.env, (config.seed, i), config.model.stride)))
-            for i in range(config.envs)
-        ]
-        architecture = config.model.architecture(players[0].image, players[0].actions)
-        folder = RunFolder(
+    with closing(Trainer(config)) as trainer:
+        return trainer.run(out, progress)
+
+
+class Trainer:
+    """The environments, the agent and the replay of one run. Replace any of them before `run`."""
+
+    def __init__(self, config: DreamerConfig) -> None:
+        self.config, size, device = config, config.model, resolve_device(config.device)
+        with ExitStack() as stack:
+            self.players = [
+                stack.enter_context(closing(Player(config.env, (config.seed, index), size.stride)))
+                for index in range(config.envs)
+            ]
+            architecture = size.architecture(self.players[0].shape, self.players[0].actions)
+            self.agent = Agent(architecture, config, device)
+            self._environments = stack.pop_all()
+        self.replay = ReplayBuffer(min(config.replay_size, config.steps) // config.envs)
+
+    def run(self, out: str | Path, progress: Progress = silent) -> Path:
+        """Train, as `train` describes. Call it once."""
+        with RunFolder(
             out,
             trainer="dreamer",
-            task=config.env,
-            config=config,
+            task=self.config.env,
+            config=self.config,
             may_change=("steps", "device"),
-            details={"architecture": architecture.to_dict()},
-        )
-        stack.enter_context(folder)
-        if folder.step < config.steps:
-            with _denormals_flushed():
-                _Session(Agent(architecture, config, device), players, folder).run(progress)
-        elif not (folder.path / CURVE).exists():
-            folder.plot()
-        return folder.path
+            details={"architecture": self.agent.world_model.architecture.to_dict()},
+        ) as folder:
+            if folder.step < self.config.steps:
+                with _denormals_flushed():
+                    _Session(self, folder).run(progress)
+            elif not (folder.path / CURVE).exists():
+                folder.plot()
+            return folder.path
+
+    def close(self) -> None:
+        """Close the environments."""
+        self._environments.close()
 
 
 @contextmanager
@@ -75,13 +126,12 @@ def _denormals_flushed() -> Iterator[None]:
 class _Session:
     """A stretch of training, from the folder's saved state to the end of the run."""
 
-    def __init__(self, agent: Agent, players: list[Player], folder: RunFolder) -> None:
-        self.agent, self.players, self.folder = agent, players, folder
-        self.config = config = agent.config
-        self.replay = ReplayBuffer(min(config.replay_size, config.steps) // config.envs)
+    def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
+        self.agent, self.players, self.replay = trainer.agent, trainer.players, trainer.replay
+        self.config = config = trainer.config
+        self.folder = folder
         self.random = np.random.default_rng([config.seed, config.envs, 1])
         self.actions = [0] * config.envs
-        self.unsaved: list[Rows] = []
         self.losses: list[dict[str, float]] = []
         self.clock_offset = -time.process_time()
 
@@ -100,7 +150,7 @@ class _Session:
             is_checkpoint = step % config.checkpoint_every == 0 or step == config.steps
             if is_checkpoint or step % config.checkpoint_every % log_every < config.envs:
                 self._log_losses(step)
-            if is_checkpoint or len(self.unsaved) == _CHUNK_TICKS:
+            if is_checkpoint or len(self.replay.unsaved) == _CHUNK_TICKS:
                 self._save_replay()
             if is_checkpoint:
                 self._save(step)
@@ -114,7 +164,6 @@ class _Session:
         pairs = zip(self.players, self.actions, strict=True)
         rows = stack_rows([player.advance(action) for player, action in pairs])
         self.replay.add(rows)
-        self.unsaved.append(rows)
         self.actions = self.agent.act(rows)
         for player in self.players:
             if player.row["is_last"]:
@@ -126,12 +175,23 @@ class _Session:
         clips = self.replay.sample(self.config.batch, self.config.length, self.random)
         losses = self.agent.update(clips)
         if broken := [name for name, value in losses.items() if not math.isfinite(value)]:
-            raise InputError(
-                f"Training diverged at step {step}: train/{broken[0]} is not finite. The "
-                f"checkpoints up to step {self.folder.step} are intact. Start a run with a lower "
-                "learning_rate or lower weights on the losses."
+            self._keep_failed_update(step, losses)
+            raise Diverged(
+                f"Training diverged at step {step}: train/{broken[0]} is not finite. That step's "
+                f"weights and losses are kept for `worldlemma audit`, and the checkpoints up to "
+                f"step {self.folder.step} are intact. Start a run with a lower learning_rate or "
+                "lower weights on the losses."
             )
         self.losses.append(losses)
+
+    def _keep_failed_update(self, step: int, losses: dict[str, float]) -> None:
+        """Save all but the state to continue from, which stays at the last sound checkpoint."""
+        self._log_losses(step - self.config.envs)
+        self.losses.append(losses)
+        self._log_losses(step)
+        self._save_replay()
+        self.folder.save_checkpoint(step, self.agent.state_dict())
+        self.folder.plot()
 
     def _log_losses(self, step: int) -> None:
         if self.losses:
@@ -147,10 +207,10 @@ class _Session:
 
     def _save_replay(self) -> None:
         """Write one chunk for each environment, in order."""
-        streams = stack_rows(self.unsaved, axis=1)
+        streams = stack_rows(self.replay.unsaved, axis=1)
         for index in range(self.config.envs):
             self.folder.add_replay({key: array[index] for key, array in streams.items()})
-        self.unsaved.clear()
+        self.replay.unsaved.clear()
 
     def _save(self, step: int) -> None:
         self.folder.save_checkpoint(step, self.agent.state_dict())
@@ -182,3 +242,4 @@ class _Session:
             ticks = stack_rows(chunks, axis=1)
             for tick in range(len(ticks["reward"])):
                 self.replay.add({key: array[tick] for key, array in ticks.items()})
+            self.replay.unsaved.clear()

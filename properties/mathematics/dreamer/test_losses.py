@@ -60,11 +60,22 @@ def test_a_lambda_return_is_the_mixture_of_n_step_returns(seed, length, mix):
     assert found[:, 0].tolist() == pytest.approx(expected)
 
 
-def test_the_divergence_sums_over_groups_and_leaves_one_nat_free():
-    posterior, prior = torch.tensor([0.9, 0.1]), torch.tensor([0.5, 0.5])
-    one = 0.9 * math.log(1.8) + 0.1 * math.log(0.2)
-    found = [losses.latent_divergence(posterior.expand(n, 2), prior.expand(n, 2)) for n in (1, 5)]
-    assert found == pytest.approx([1, 5 * one])
+def test_a_target_that_is_not_a_number_gives_a_loss_that_is_not():
+    found = losses.two_hot_loss(torch.zeros(2, 3), torch.tensor([math.nan, 0]))
+    assert found.tolist() == pytest.approx([math.nan, math.log(3)], nan_ok=True)
+
+
+@given(seeds, st.sampled_from([0.0, 1.0, 3.0]))
+def test_each_kl_moves_one_side_and_only_at_steps_above_the_free_nats(seed, free):
+    q, p = np.random.default_rng(seed).dirichlet(np.ones(3), (2, 20, 4))
+    kl = (q * np.log(q / p)).sum((1, 2))
+    moving = (kl > free)[:, None, None]
+    slopes = [(0 * q, moving * -q / p), (moving * (np.log(q / p) + 1), 0 * p)]
+    sides = [torch.tensor(side, requires_grad=True) for side in (q, p)]
+    for loss, expected in zip(losses.latent_losses(*sides, free_nats=free), slopes, strict=True):
+        assert loss.tolist() == pytest.approx(np.maximum(kl, free))
+        found = torch.autograd.grad(loss.sum(), sides, materialize_grads=True)
+        assert np.stack(found) == pytest.approx(np.stack(expected))
 
 
 @given(seeds, st.sampled_from([3, 40]))

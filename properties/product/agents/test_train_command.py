@@ -42,11 +42,12 @@ def test_a_killed_run_continues_to_the_same_end(tmp_path, command):
         assert (killed / name).read_bytes() == (whole / name).read_bytes()
 
 
-def test_frames_go_to_dreamer(tmp_path, command):
-    done = command("train", "Catch", "--preset", "debug", "--steps", 64, "--out", tmp_path)
+@pytest.mark.parametrize(("task", "recorded"), [("Catch", "catch"), ("CartPole-v1",) * 2])
+def test_discrete_actions_go_to_dreamer(tmp_path, command, task, recorded):
+    done = command("train", task, "--preset", "debug", "--steps", 64, "--out", tmp_path)
     description = json.loads((tmp_path / "run.json").read_text())
     assert done.status == 0
-    assert (description["trainer"], description["task"]) == ("dreamer", "catch")
+    assert (description["trainer"], description["task"]) == ("dreamer", recorded)
     assert description["config"]["steps"] == 64
 
 
@@ -74,8 +75,8 @@ def test_help_names_every_method_and_preset(command):
         ("Pendulum-P --set sac.discount=1.5", "at most 1"),
         ("Pendulum-P --set delta=500", "at most 499"),
         ("Pendulum-P --device tpu", "Unknown device"),
-        ("Pendulum-P --method dreamer", "needs frames"),
-        ("CartPole-v1", "bounded, one-dimensional Box"),
+        ("Pendulum-P --method dreamer", "needs discrete ones"),
+        ("CartPole-v1 --method raw", "bounded, one-dimensional Box"),
         (task_id("Unlimited"), "no time limit"),
         ("Crafter --method raw", "only dreamer"),
         ("Catch --noise 0.1", "Leave out --noise"),

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -19,9 +20,10 @@ from worldlemma._core.tensors import read_checkpoint, read_state, write_state
 from worldlemma.dreamer import WorldModel
 from worldlemma.dreamer.config import PRESETS
 from worldlemma.dreamer.experience import Player, ReplayBuffer
-from worldlemma.dreamer.training import train
+from worldlemma.dreamer.training import Diverged, configure, train
 
 DEBUG = replace(PRESETS["debug"], device="cpu")
+SAMPLES = Path(__file__).parents[2] / "samples/format-1"
 
 
 class Static(gymnasium.Env):
@@ -41,7 +43,12 @@ class Static(gymnasium.Env):
         return self.observation_space.sample(), self.reward, False, False, {}
 
 
+class FloatFrames(Static):
+    observation_space = gymnasium.spaces.Box(0, 1, (8, 8, 3))
+
+
 gymnasium.register("tests/Static-v0", Static)
+gymnasium.register("tests/FloatFrames-v0", FloatFrames)
 gymnasium.register("tests/Broken-v0", Static, kwargs={"reward": np.nan})
 
 
@@ -195,16 +202,74 @@ def test_a_bad_reward_stops_the_run_with_its_checkpoints_intact(tmp_path):
     assert list(list_checkpoints(tmp_path)) == [0]
 
 
-def test_divergence_stops_the_run_before_it_is_saved(tmp_path):
-    with pytest.raises(InputError, match="diverged"):
-        train(replace(DEBUG, reward_weight=1e39), tmp_path)
-    assert list(list_checkpoints(tmp_path)) == [0]
+def test_a_diverged_run_keeps_the_failed_update_for_the_audit_but_never_resumes_from_it(tmp_path):
+    config = replace(DEBUG, reward_weight=1e39)
+    for _ in range(2):
+        with pytest.raises(Diverged, match="at step 48"):
+            train(config, tmp_path)
+        first, last = map(read_checkpoint, list_checkpoints(tmp_path).values())
+        assert all(weight.isfinite().all() for weight in first.values())
+        assert any(weight.isnan().any() for weight in last.values())
+        [row] = history(tmp_path)[1]
+        assert (row["step"], row["train/model_gradient"]) == (48, None)
+        assert open_run(tmp_path).replay.sample(9, 24, seed=0).rewards.shape == (2, 24)
+
+
+def test_a_run_of_format_1_continues_as_it_would_have(tmp_path):
+    folder = shutil.copytree(SAMPLES / "dreamer-run", tmp_path / "run")
+    before = read_state(folder / "resume.safetensors")["state"]["agent"]["optimiser"]["state"]
+    config = replace(DEBUG, steps=400, checkpoint_every=384)  # one more update
+    with pytest.raises(InputError, match="free_bits"):
+        train(replace(config, free_bits=0), folder)
+    train(config, folder)
+    after = read_state(folder / "resume.safetensors")["state"]["agent"]["optimiser"]["state"]
+    assert after.keys() == before.keys()
+    for index, old in before.items():  # Adam's second moment decays by 0.99 at the most
+        assert after[index]["step"] == old["step"] + 1
+        assert (after[index]["exp_avg_sq"] >= 0.989 * old["exp_avg_sq"]).all()
+
+
+def test_a_vector_run_resumes_exactly_and_stores_each_step_with_what_led_to_it(tmp_path):
+    config = replace(DEBUG, env="CartPole-v1", critic_learning_rate=0.01)
+    train(replace(config, steps=64), tmp_path / "parts")
+    whole = train(config, tmp_path / "whole")
+    assert history(train(config, tmp_path / "parts")) == history(whole)
+    assert open_run(whole).checkpoints[-1].load().embed(np.zeros((5, 4))).shape == (5, 8)
+    ends = 0
+    for chunk in whole.glob("replay/*.npz"):
+        rows = dict(np.load(chunk))
+        (_, speed, angle, _), later = rows["observation"].T, ~rows["is_first"][1:]
+        pushed = rows["action"][1:] @ [-1, 1]
+        assert np.array_equal(np.sign(np.diff(speed)) * later, pushed)
+        assert np.array_equal(rows["is_terminal"], abs(angle) > np.radians(12))
+        assert np.array_equal(rows["is_last"][:-1], rows["is_first"][1:])
+        assert np.array_equal(rows["reward"], ~rows["is_first"])
+        ends += rows["is_terminal"].sum()
+    assert ends > 2
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "ones"), [("FrozenLake-v1", 16, 1), ("Blackjack-v1", 45, 3)]
+)
+def test_categorical_observations_become_one_hot_vectors(name, size, ones):
+    seen = Player(name, [0]).advance(0)["observation"]
+    assert (seen.shape, seen.dtype, seen.sum(), seen.max()) == ((size,), np.float32, ones, 1)
+
+
+@pytest.mark.parametrize(
+    ("task", "preset"),
+    [("pong-84", "pong"), ("Acrobot-v1", "cartpole"), ("tests/Static-v0", "crafter")],
+)
+def test_the_default_preset_suits_what_the_task_shows(task, preset):
+    assert configure(task) == replace(PRESETS[preset], env=task)
 
 
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("env=CartPole-v1", "uint8 frames"),
+        ("env=Pendulum-v1", "discrete actions"),
+        ("env=tests/FloatFrames-v0", "uint8 frames"),
+        ("gradient_clip=0", "gradient_clip"),
         ("env=nowhere", "catch, crafter"),
         ("steps=7", "Use 8"),
         ("length=1", "at least 2"),
