@@ -63,7 +63,7 @@ def test_debiased_tc_is_unbiased_and_its_interval_covers(correlation):
     for _ in range(60):
         a, b = rng.standard_normal((2, 200, pairs))
         z = np.hstack([a, correlation * a + math.sqrt(1 - correlation**2) * b])
-        results.append(measure_dependence(Scatter(z), rng)["tc_debiased"])
+        results.append(measure_dependence(Scatter(torch.tensor(z)), rng)["tc_debiased"])
     values = np.array([result.value for result in results])
     assert abs(values.mean() - truth) < 3 * values.std() / math.sqrt(60)
     assert sum(low <= truth <= high for low, high in (r.interval for r in results)) >= 52

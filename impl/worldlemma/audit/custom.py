@@ -13,11 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.wording import parse_number
+from worldlemma._core.wording import counted, parse_number
 from worldlemma.audit.cache import file_digest
 from worldlemma.protocols import Checkpoint, Run
 
 _NOT_WEIGHTS = {".csv", ".json", ".jsonl", ".log", ".md", ".png", ".py", ".txt", ".yaml", ".yml"}
+# What trainers save beside a model, under the same step.
+_BESIDE = re.compile(
+    r"(?<![a-z])(vec_?normalize|(replay_?)?buffer|replay|optim(i[sz]ers?)?|scheduler|rng|"
+    r"(obs_?)?rms|stats|statistics)(?![a-z])"
+)
 # 50000, 50_000, 50k, 1.5M or 1e6. A fraction counts only with a multiplier.
 _NUMBER = r"\d+(?:\.\d+)?(?:[km]|e\+?0?\d)(?![a-z\d])|\d{1,3}(?:[_,]\d{3})*[_,]000(?!\d)|\d+"
 
@@ -38,11 +43,17 @@ def open_custom(path: Path, loader: str) -> Run:
         files = [path] if path.is_file() else sorted(filter(_may_hold_weights, path.iterdir()))
     except OSError as error:
         raise InputError(f"Cannot list {path}: {error.strerror}. Check its permissions.") from error
+    # A word that every name has is the run's own.
+    words = {file: {match[0] for match in _BESIDE.finditer(file.stem.lower())} for file in files}
+    beside = [file for file in files if any(words[file] > other for other in words.values())]
     steps: dict[int, Path] = {}
-    for file in files:
+    for file in sorted(set(files) - set(beside)):
         step = _step(file.stem)
         if step in steps:
-            raise InputError(f"{steps[step]} and {file} both read as step {step}. Rename one.")
+            raise InputError(
+                f"{steps[step]} and {file} both read as step {step}. Rename one, or give a folder "
+                "with one file for each step; your function may open others."
+            )
         steps[step] = file
     if not steps:
         raise InputError(f"{path} has no file with a step in its name, such as model_5000.pt.")
@@ -51,9 +62,14 @@ def open_custom(path: Path, loader: str) -> Run:
         for step, file in sorted(steps.items())
     )
     sha256 = file_digest(source)
-    note = f"Models come from {loader} (source SHA-256 {sha256[:12]})."
+    notes = [f"Models come from {loader} (source SHA-256 {sha256[:12]})."]
+    if beside:
+        notes.append(
+            f"Left out {counted(len(beside), 'file')} beside the models, such as "
+            f"{beside[0].name}. If a model needs normalised observations, the loader must do that."
+        )
     fingerprint = f"{sha256}:{loader.rpartition(':')[2]}"
-    return Run(path, "custom", tuple(checkpoints), notes=(note,), fingerprint=fingerprint)
+    return Run(path, "custom", tuple(checkpoints), notes=tuple(notes), fingerprint=fingerprint)
 
 
 def _step(name: str) -> int:

@@ -24,9 +24,9 @@ class Measurements:
     """
 
     # As printed.
-    kappa: float
-    probe_max: float
-    probe_min: float
+    kappa: float | None
+    probe_max: float | None
+    probe_min: float | None
     tc: float
     lee: float | None
     lee_rotation: float | None
@@ -37,8 +37,9 @@ class Measurements:
     condition: float | None
     stable_rank: float | None
     effective_rank: float | None
-    spread: float
-    dormant: float
+    spread: float | None
+    relative_spread: float | None
+    dormant: float | None
     duplicated: float | None
     tc_debiased: float | None
     tc_score: float | None

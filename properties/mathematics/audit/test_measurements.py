@@ -14,8 +14,8 @@ import worldlemma as wl
 from properties.mathematics.theorems import auditor
 from properties.product.audit.encoders import gaussian, images, linear, small_cnn
 from worldlemma.audit.measures.catalogue import METRICS
+from worldlemma.audit.measures.encoder import NAMES
 from worldlemma.audit.measures.encoder.transforms import rotate
-from worldlemma.audit.measures.prediction import ERRORS
 
 GOLDEN = json.loads((Path(__file__).parents[2] / "golden" / "audit.json").read_text())["cases"]
 
@@ -60,17 +60,14 @@ def test_a_singular_float32_covariance_gives_no_finite_figure_in_nats():
     assert (
         "32 distinct latents cannot give a correlation matrix of 64" in m.unmeasured["tc_debiased"]
     )
-    assert abs(m.tc_score) < 0.1 * m.tc_null  # the shuffled units show the same dependence
     assert auditor.gaussian_total_correlation(with_a_constant, shrinkage=0.05) == pytest.approx(
         shrunk
     )
 
 
 def test_every_figure_is_catalogued_and_has_an_interval_or_a_reason():
-    m = dataclasses.asdict(wl.audit_encoder(small_cnn(), images(60)))
-    figures = m.keys() - {"intervals", "unmeasured", "notes"}
-    assert figures == METRICS.keys() - set(ERRORS)
-    assert m["intervals"].keys() == figures
+    m = dataclasses.asdict(wl.audit_encoder(small_cnn(), images(512)))
+    assert m["intervals"].keys() == set(NAMES) <= METRICS.keys()
     for name, (low, high) in m["intervals"].items():
         assert low <= m[name] <= high, name
 
@@ -203,10 +200,10 @@ def test_effective_rank_counts_equal_directions(rank):
     assert m.spread == pytest.approx(math.sqrt(rank), rel=0.1)
 
 
-def test_with_few_samples_there_is_a_score_and_no_figure_in_nats():
-    x = gaussian(60, 100)
-    free = wl.audit_encoder(lambda x: x, x)
-    tied = wl.audit_encoder(lambda x: x + 2 * x[:, :1], x)
+def test_with_more_units_than_samples_there_is_a_score_and_no_figure_in_nats():
+    x = gaussian(512, 2)
+    free = wl.audit_encoder(lambda x: x, gaussian(512, 520))
+    tied = wl.audit_encoder(lambda x: torch.sin(x @ gaussian(2, 520, seed=1)), x)
     assert free.tc_debiased is None
     assert "dependence score" in free.unmeasured["tc_debiased"]
     assert free.intervals["tc_score"][0] < 0 < free.intervals["tc_score"][1]
@@ -219,6 +216,7 @@ def test_the_score_is_not_fooled_by_consecutive_frames():
         walks[t] += 0.95 * walks[t - 1]
     m = wl.audit_encoder(lambda x: x, walks)
     assert m.tc_debiased > 1  # the units are independent, and the truth is 0
+    assert m.intervals["tc_debiased"][0] <= 0
     assert abs(m.tc_score) < 0.1 * m.tc_null
 
 

@@ -12,8 +12,12 @@ from worldlemma.audit.measures.encoder import dependence
 from worldlemma.audit.measures.encoder.scatter import Scatter
 
 
+def as_tensor(latents):
+    return latents if torch.is_tensor(latents) else torch.tensor(np.array(latents, np.float64))
+
+
 def scatter_of(latents):
-    return Scatter(np.asarray(latents.cpu() if torch.is_tensor(latents) else latents))
+    return Scatter(as_tensor(latents))
 
 
 def paper_total_correlation(latents, ridge=dependence.RIDGE):
@@ -21,7 +25,7 @@ def paper_total_correlation(latents, ridge=dependence.RIDGE):
 
 
 def gaussian_total_correlation(latents, shrinkage=0.0):
-    return dependence.gaussian_tc(scatter_of(latents), shrinkage)
+    return dependence.gaussian_tc(as_tensor(latents), shrinkage)
 
 
 def debiased_total_correlation(latents):

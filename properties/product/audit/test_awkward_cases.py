@@ -44,7 +44,9 @@ def test_differences_suit_the_inputs_scale(size):
         return torch.tanh(x / size)
 
     x = size * gaussian(16, 3)
-    exact, by_differences = (wl.audit_encoder(f, x) for f in (squash, lambda x: squash(x.detach())))
+    exact, by_differences = (
+        wl.audit_encoder(f, x) for f in (squash, lambda x: torch.tensor(squash(x).tolist()))
+    )
     assert by_differences.sigma_max / exact.sigma_max == pytest.approx(1, rel=0.01)
 
 
@@ -107,3 +109,21 @@ def test_what_goes_wrong_is_bad_input(encoder, options, message):
 def test_steps_are_read_from_names_as_people_write_them(tmp_path, name, step):
     (tmp_path / name).touch()
     assert open_custom(tmp_path, "torch:load").checkpoints[0].step == step
+
+
+@pytest.mark.parametrize("prefix", ["rl_model", "replay_study"])
+def test_what_a_trainer_saves_beside_its_models_is_left_out(tmp_path, prefix):
+    for step in (500, 1000):
+        (tmp_path / f"{prefix}_{step}_steps.zip").touch()
+        (tmp_path / f"{prefix}_vecnormalize_{step}_steps.pkl").touch()
+    (tmp_path / f"{prefix}_replay_buffer_1500_steps.pkl").touch()
+    run = open_custom(tmp_path, "torch:load")
+    assert [(c.step, c.path.suffix) for c in run.checkpoints] == [(500, ".zip"), (1000, ".zip")]
+    assert "3 files" in run.notes[1]
+
+
+def test_two_models_at_one_step_are_named(tmp_path):
+    (tmp_path / "actor_5.pt").touch()
+    (tmp_path / "critic_5.pt").touch()
+    with pytest.raises(wl.InputError, match=r"actor_5.pt and .*critic_5.pt both"):
+        open_custom(tmp_path, "torch:load")

@@ -5,7 +5,7 @@ import torch
 
 from worldlemma.audit.findings import diagnose, verdict
 from worldlemma.audit.findings.rule import Snapshot
-from worldlemma.audit.measures.encoder.layers import Layer, inspect_layers
+from worldlemma.audit.measures.encoder.layers import Layer, inspect_layers, modules_used
 from worldlemma.audit.measures.estimate import Estimate
 from worldlemma.audit.measures.family import Readings
 
@@ -110,7 +110,7 @@ def test_stretch_leads_when_the_whole_latent_is_magnified():
 def test_roughness_runs_from_flat_filters_to_checkerboards(sign, roughness):
     layer, taps = torch.nn.Conv2d(3, 4, 4), torch.tensor([1.0, sign, 1, sign])
     layer.weight.data[:] = taps.outer(taps)
-    assert inspect_layers(lambda: layer(torch.ones(3, 4, 4)), None)[0].roughness == roughness
+    assert inspect_layers([layer], None)[0].roughness == roughness
 
 
 def test_early_learning_is_no_collapse():
@@ -130,7 +130,7 @@ def test_layers_are_described_without_their_zero_and_copied_filters():
     network = torch.nn.ModuleDict({"used": torch.nn.Linear(6, 8), "idle": torch.nn.Linear(6, 8)})
     network["used"].weight.data = torch.eye(6)[[0, 1, 2, 3, 3, 0, 0, 0]]
     network["used"].weight.data[5:] = 0
-    layers = inspect_layers(lambda: network["used"](torch.ones(6)), network)
+    layers = inspect_layers(modules_used(lambda: network["used"](torch.ones(6))), network)
     assert [vars(layer) for layer in layers] == [
         {
             "name": "used",

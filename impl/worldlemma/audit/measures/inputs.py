@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from worldlemma._core.errors import InputError
 
 PRINCIPAL_DIRECTIONS = 16
 _PRINCIPAL_ENTRIES = 256 * 64 * 64 * 3  # what the directions are fitted on: 256 Crafter frames
+_COMPARED_ENTRIES = 2**19
 _OVERSHOOT = 1e-5  # rounding in a resize
 
 
@@ -27,6 +29,36 @@ def as_tensor(observations: NDArray[Any]) -> Tensor:
 def as_float(stored: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Stored inputs as an encoder sees them: bytes become pixels in [0, 1]."""
     return stored.to(dtype).div_(255) if stored.dtype == torch.uint8 else stored.to(dtype)
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Which of B rows are equal."""
+
+    kept: Tensor
+    """(G,): the first row of each group of equal ones, in order."""
+    groups: Tensor
+    """(B,): each row's group."""
+    counts: Tensor
+    """(G,): each group's size."""
+
+    @classmethod
+    def of(cls, rows: Tensor) -> Repeats:
+        """A random projection nominates the first equal of each row; the whole rows decide."""
+        index = torch.arange(len(rows), device=rows.device)
+        at_once = max(1, _COMPARED_ENTRIES // max(1, rows[0].numel()))
+        draw = torch.randn(rows.shape[1:], generator=torch.Generator().manual_seed(0))
+        weights, axes = draw.to(rows.device), list(range(1, rows.ndim))
+        # Unlike a matrix product, this adds every row's terms in the same order.
+        keys = torch.cat([(part * weights).sum(axes) for part in rows.split(at_once)])
+        nominated = keys.nan_to_num().unique(return_inverse=True)[1]
+        first = index.scatter_reduce(0, nominated, index, "amin", include_self=False)[nominated]
+        later = index[first != index]
+        differs = [(rows[i] != rows[first[i]]).flatten(1).any(1) for i in later.split(at_once)]
+        if len(odd := later[torch.cat(differs)]):  # too close for the projection to tell apart
+            among = rows[odd].flatten(1).unique(dim=0, return_inverse=True)[1]
+            first[odd] = odd.scatter_reduce(0, among, odd, "amin", include_self=False)[among]
+        return cls(*first.unique(return_inverse=True, return_counts=True))
 
 
 class Inputs:
@@ -48,7 +80,7 @@ class Inputs:
         self._stored = stored.detach()
         self.shape = tuple(stored.shape[1:])
         self.size = math.prod(self.shape)
-        self.dtype = torch.float64 if stored.dtype == torch.float64 else torch.float32
+        self.dtype = torch.float64 if stored.dtype.itemsize == 8 else torch.float32
         self.are_images = stored.ndim == 4
 
     def __len__(self) -> int:
@@ -71,11 +103,26 @@ class Inputs:
             )
 
     @cached_property
+    def repeats(self) -> Repeats:
+        """Which inputs are the same."""
+        found = Repeats.of(self._stored)
+        return Repeats(found.kept.cpu(), found.groups.cpu(), found.counts.cpu())
+
+    @property
     def principal_directions(self) -> Tensor:
         """Up to 16 orthonormal directions along which the inputs vary most: (k, *shape).
 
         Directions with under a millionth of the leading variance are left out.
         """
+        return self._principal[0]
+
+    @property
+    def principal_deviations(self) -> Tensor:
+        """The inputs' standard deviation along each of those directions: (k,)."""
+        return self._principal[1]
+
+    @cached_property
+    def _principal(self) -> tuple[Tensor, Tensor]:
         rows = evenly_spaced(len(self), max(256, _PRINCIPAL_ENTRIES // self.size))
         x = self[rows].flatten(1).cpu().double()
         x -= x[0].clone()  # makes a constant coordinate exactly zero
@@ -86,7 +133,7 @@ class Inputs:
         leading = vectors.T.flip(0)[:count]
         directions: Tensor = leading @ x if wide else leading
         directions = directions / directions.norm(dim=1, keepdim=True)
-        return directions.reshape(count, *self.shape)
+        return directions.reshape(count, *self.shape), (variances.flip(0)[:count] / len(x)).sqrt()
 
 
 def evenly_spaced(total: int, count: int) -> Tensor:

@@ -13,7 +13,6 @@ from worldlemma.audit.measures.encoder.given import as_function
 from worldlemma.audit.measures.estimate import Unmeasured
 from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Readings, on_track
-from worldlemma.audit.measures.measuring_mode import module_behind
 from worldlemma.protocols import SequenceModel
 
 METRICS = on_track(
@@ -33,6 +32,7 @@ METRICS = on_track(
     stable_rank=("Stable rank", "How many input directions the Jacobian responds to."),
     effective_rank=("Effective rank", "How many directions the latents spread over."),
     spread=("Latent spread", "Root mean square distance of the latents from their mean."),
+    relative_spread=("Relative spread", "The spread over the latents' root mean square length."),
     dormant=("Dormant units", "Share of units that barely vary over the inputs."),
     duplicated=("Duplicated units", "Share of active units that have a copy."),
     tc_debiased=("TC, debiased", "Gaussian total correlation in nats, less its sampling bias."),
@@ -59,7 +59,8 @@ def measure(examination: Examination) -> Readings:
         protocol=method.protocol,
         seed=method.seed,
         region=method.region,
-        root=module_behind(examination.agent),
+        root=examination.agent,
+        uses_rows=method.latent == "posterior",
         progress=examination.progress,
     )
     exhibits = {"lee_picture": asdict(encoder.picture)} if encoder.picture else {}

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress, silent
+from worldlemma.audit.measures.encoder.outputs import latent_of
 from worldlemma.audit.measures.inputs import Inputs
 
 RowEncoder = Callable[[Tensor, Tensor], Tensor]
@@ -23,11 +24,18 @@ _LARGEST = 1e15  # beyond it, sums of squares overflow float32
 
 
 class EncoderError(InputError):
-    """The encoder's own code raised an exception."""
+    """The encoder's own code failed on some input."""
+
+
+class NotFiniteError(EncoderError):
+    """The encoder returned NaN, infinity, or values that overflow when squared."""
 
 
 class CheckedEncoder:
     """An encoder that has been shown to be a function of each input alone.
+
+    Args:
+        uses_rows: Whether equal inputs may have different latents, on account of their rows.
 
     Raises:
         InputError: If it fails on the inputs, is random, or mixes the rows of a batch.
@@ -40,8 +48,11 @@ class CheckedEncoder:
         device: torch.device,
         dtype: torch.dtype,
         progress: Progress = silent,
+        *,
+        uses_rows: bool = True,
     ) -> None:
-        self._encode = encode
+        self._encode, self._uses_rows = encode, uses_rows
+        self.notes: set[str] = set()
         self.inputs, self.device, self.dtype, self.progress = inputs, device, dtype, progress
         self.batch = max(1, min(4096, _BATCH_ENTRIES[device.type] // inputs.size))
         self.layout = torch.contiguous_format
@@ -61,24 +72,23 @@ class CheckedEncoder:
             pieces = zip(x.split(self.batch), rows.split(self.batch), strict=True)
             return torch.cat([self(*piece) for piece in pieces])
         z = self._answer(x, rows)
-        if not isinstance(z, Tensor) or z.ndim == 0 or len(z) != len(x) or z.numel() == 0:
-            got = f"shape {tuple(z.shape)}" if isinstance(z, Tensor) else f"a {type(z).__name__}"
+        if z.ndim == 0 or len(z) != len(x) or z.numel() == 0:
             raise InputError(
-                f"The encoder returned {got} for {len(x)} inputs. "
+                f"The encoder returned shape {tuple(z.shape)} for {len(x)} inputs. "
                 "Wrap it so that it returns one tensor with a row for each input."
             )
         if z.dtype not in (torch.float32, torch.float64):
             raise InputError(
-                f"The encoder returned {z.dtype}, too coarse for finite differences. "
-                "Remove its casts and autocast blocks, so that it computes in float32."
+                f"The encoder returned {z.dtype}, which has no derivative to measure. Return its "
+                "features in float32, from before any cast, argmax or quantisation."
             )
-        largest = float(z.detach().abs().max())
+        largest = z.abs().max().item()
         if not math.isfinite(largest):
-            raise InputError(
+            raise NotFiniteError(
                 "The encoder returned NaN or infinity. Check its weights and the inputs' scale."
             )
         if largest > _LARGEST and z.dtype == torch.float32:
-            raise InputError(
+            raise NotFiniteError(
                 f"The encoder returned {largest:.1e}, too large to square in float32. "
                 "Check whether training had diverged, and the inputs' scale."
             )
@@ -89,17 +99,21 @@ class CheckedEncoder:
     def latents(self) -> Tensor:
         """The latents of all inputs: (B, E)."""
         count, latents = len(self.inputs), None
-        for rows in torch.arange(count).split(self.batch):
+        every = torch.arange(count)
+        source = every if self._uses_rows else self.inputs.repeats.kept[self.inputs.repeats.groups]
+        for rows in every[source == every].split(self.batch):
             self.progress("latents", int(rows[0]), count)
             z = self(self.take(rows), rows)
             latents = z.new_empty(count, z.shape[1]) if latents is None else latents
-            latents[rows[0] : rows[-1] + 1] = z
+            latents[rows] = z
         assert latents is not None
+        for rows in every[source != every].split(self.batch):
+            latents[rows] = latents[source[rows]]
         return latents
 
     def _answer(self, x: Tensor, rows: Tensor) -> Tensor:
         try:
-            z = self._encode(x.clone(memory_format=self.layout), rows)
+            z, note = latent_of(self._encode(x.clone(memory_format=self.layout), rows))
         except (InputError, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:
@@ -110,20 +124,21 @@ class CheckedEncoder:
                 "that it was trained on, channels first, and name the device that holds its "
                 "tensors. It must take any batch size, and values a little outside the inputs'."
             ) from error
+        self.notes.update([note] if note else [])
         # `squeeze()` also takes the batch axis from a batch of one.
-        return z[None] if len(x) == 1 and isinstance(z, Tensor) and z.shape[:1] != (1,) else z
+        return z[None] if len(x) == 1 and z.shape[:1] != (1,) else z
 
     def _refuse_unless_a_function(self, rows: Tensor, reference: Tensor) -> None:
         # GPU kernels may add in any order. Noise beyond that would pass for a derivative.
         rounding = 0.0 if self.device.type == "cpu" else 1e-6
         before = _random_state(self.device)
-        repeats = all(_agree(self(self.take(rows), rows), reference, rounding) for _ in range(3))
+        repeats = all(agree(self(self.take(rows), rows), reference, rounding) for _ in range(3))
         if repeats and not torch.equal(_random_state(self.device), before):
             # It may discard its draws, or sample from probabilities so sharp that a few agree.
             count = len(self.inputs)
             many = torch.arange(_REPEATS) * count // _REPEATS
             repeats = all(
-                _agree(self(self.take(some), some), self(self.take(some), some), rounding)
+                agree(self(self.take(some), some), self(self.take(some), some), rounding)
                 for some in many.split(self.batch)
             )
         if not repeats:
@@ -133,7 +148,7 @@ class CheckedEncoder:
                 "in place of a sample, and turn off dropout, noise and augmentation."
             )
         half = rows[: max(2, len(rows) // 2)]
-        if not _agree(self(self.take(half), half), reference[: len(half)], 1e-3):
+        if not agree(self(self.take(half), half), reference[: len(half)], 1e-3):
             raise InputError(
                 "The encoder's answer for an input depends on the rest of its batch. "
                 "Use running statistics in its normalisation layers."
@@ -143,7 +158,7 @@ class CheckedEncoder:
         """Convolutions are faster channels-last, but an encoder that calls `view` fails there."""
         self.layout = torch.channels_last
         try:
-            works = _agree(self(self.take(rows), rows), reference, 1e-4)
+            works = agree(self(self.take(rows), rows), reference, 1e-4)
         except EncoderError:
             works = False
         if not works:
@@ -155,5 +170,6 @@ def _random_state(device: torch.device) -> Tensor:
     return torch.cat([torch.get_rng_state(), *on_device])
 
 
-def _agree(a: Tensor, b: Tensor, tolerance: float) -> bool:
+def agree(a: Tensor, b: Tensor, tolerance: float) -> bool:
+    """Whether a is b, to that share of b's largest entry."""
     return a.shape == b.shape and bool((a - b).abs().max() <= tolerance * b.abs().max())

@@ -5,37 +5,26 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.linalg import svdvals
+import torch
 from scipy.special import digamma
+from torch import Tensor
 
 from worldlemma.audit.measures import estimate
-from worldlemma.audit.measures.encoder.scatter import Factor, Scatter
+from worldlemma.audit.measures.encoder.scatter import SMALLEST_PIVOT, LogDet, Scatter
 from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured, unmeasured
 
+NAMES = ("tc", "tc_debiased", "tc_score", "tc_null")
 RIDGE = 1e-3
 SHRINKAGE = 0.05
 
 _BLOCKS = 16
-_SCORE_UNITS = 128
+SCORE_UNITS = 128
 _CONSTANT = "No unit varies over the inputs."
-
-
-def null_bias(samples: int, units: int) -> float:
-    """The mean Gaussian TC of B samples of d < B independent units.
-
-    (d ψ((B − 1)/2) − Σ_{j=1..d} ψ((B − j)/2)) / 2
-    """
-    terms = digamma((samples - 1) / 2) - digamma((samples - np.arange(1, units + 1)) / 2)
-    return float(terms.sum() / 2)
 
 
 def measure_dependence(scatter: Scatter, rng: np.random.Generator) -> Figures:
     """The printed TC, the debiased TC, and the dependence score with its null."""
-    return {
-        "tc": printed_tc(scatter),
-        "tc_debiased": debiased_tc(scatter),
-        **_score(scatter, rng),
-    }
+    return {"tc": printed_tc(scatter), "tc_debiased": debiased_tc(scatter), **_score(scatter, rng)}
 
 
 def printed_tc(scatter: Scatter, ridge: float = RIDGE) -> Estimate:
@@ -47,60 +36,98 @@ def printed_tc(scatter: Scatter, ridge: float = RIDGE) -> Estimate:
     if scatter.units < scatter.width:
         return Estimate(-math.inf)
     # The variances cancel: what is left is −log det(R + diag(ε / Var)).
-    factor = scatter.factor(ridge / scatter.variances)
-    if factor is not None:
-        return _with_interval(-factor.log_det, factor, weight=1.0)
+    log_det = scatter.log_det(ridge / scatter.variances, _blocks(scatter))
+    if log_det is not None:
+        return _with_interval(-log_det.value, scatter, log_det, weight=1.0)
     if ridge <= 0:
         return Estimate(math.inf)
     # Beside such large variances the ridge is lost in a Gram matrix, but not in singular values.
-    singular = svdvals(scatter.standardised() * np.sqrt(scatter.variances / ridge))
-    # The centring leaves a rank of at most B − 1.
-    log_det = np.log1p(singular[: scatter.samples - 1] ** 2).sum()
-    return Estimate(float(np.log(scatter.variances / ridge).sum() - log_det))
+    singular = torch.linalg.svdvals(scatter.standardised() * (scatter.variances / ridge).sqrt())
+    rank = len(scatter.repeats.kept) - 1  # at most, after centring
+    joint = singular[:rank].square().log1p().sum()
+    return Estimate(float((scatter.variances / ridge).log().sum() - joint))
 
 
-def gaussian_tc(scatter: Scatter, shrinkage: float) -> float:
-    """Total correlation of a Gaussian fitted to the latents, in nats.
+def gaussian_tc(latents: Tensor, shrinkage: float) -> float:
+    """Total correlation of a Gaussian fitted to latents (B, D), in nats.
 
         TC = −½ log det((1 − shrinkage) R + shrinkage I)
 
-    R is the correlation matrix of the units that vary, so rescaling a unit changes nothing.
-    Only linear dependence is seen. Without shrinkage, a singular R gives ∞.
+    R is the correlation matrix, in which a constant unit is independent, so rescaling a unit
+    changes nothing. Only linear dependence is seen. Without shrinkage, a singular R gives ∞.
+
+    Example:
+        Correlation ½ gives −½ log ¾:
+
+        >>> round(gaussian_tc(torch.tensor([[1, 1], [0, -1], [-1, 0]]), 0.0), 4)
+        0.1438
     """
-    factor = scatter.factor(np.full(scatter.units, shrinkage / (1 - shrinkage)))
-    if factor is None:
-        return math.inf
-    return -float(factor.log_det + scatter.units * math.log1p(-shrinkage)) / 2
+    z = latents - latents[0].double()  # makes a constant unit exactly zero
+    z -= z.mean(0)
+    gram = z.T @ z
+    scales = gram.diagonal().rsqrt().nan_to_num(posinf=0)
+    shrunk = ((1 - shrinkage) * scales[:, None] * gram * scales).fill_diagonal_(1)
+    lower, failed = torch.linalg.cholesky_ex(shrunk)
+    pivots = lower.diagonal().square()
+    return math.inf if failed or pivots.min() < SMALLEST_PIVOT else -float(pivots.log().sum()) / 2
 
 
 def debiased_tc(scatter: Scatter) -> Estimate | Unmeasured:
     """The Gaussian TC less `null_bias`: unbiased for independent Gaussian rows."""
     if scatter.units == 0:
         return Unmeasured(_CONSTANT)
-    if scatter.distinct_rows <= scatter.units:
+    if (distinct := len(scatter.repeats.kept)) <= scatter.units:
         return Unmeasured(
-            f"{scatter.distinct_rows} distinct latents cannot give a correlation matrix of "
+            f"{distinct} distinct latents cannot give a correlation matrix of "
             f"{scatter.units} units. Read the dependence score, or use more inputs."
         )
-    factor = scatter.factor(np.zeros(scatter.units))
-    if factor is None:
+    log_det = scatter.log_det(torch.zeros_like(scatter.variances), _blocks(scatter))
+    if log_det is None:
         return Estimate(math.inf)
-    value = -factor.log_det / 2 - null_bias(scatter.samples, scatter.units)
-    return _with_interval(value, factor, weight=0.5)
+    value = -log_det.value / 2 - null_bias(scatter.samples, scatter.units)
+    found = _with_interval(value, scatter, log_det, weight=0.5)
+    if found.interval is None:
+        return found
+    # Rows that follow one another count as fewer, which leaves more bias than was taken off.
+    low, high = found.interval
+    if (independent := _independent_rows(scatter)) <= scatter.units:
+        return Estimate(value, (min(low, 0.0), high))
+    left = null_bias(independent, scatter.units) - null_bias(scatter.samples, scatter.units)
+    return Estimate(value, (low - left, high))
 
 
-def _with_interval(value: float, factor: Factor, *, weight: float) -> Estimate:
-    """Jackknife over 16 blocks of consecutive rows, since neighbouring frames are alike."""
-    samples, units = factor.scatter.samples, factor.scatter.units
+def _independent_rows(scatter: Scatter) -> int:
+    """Bartlett's B (1 − ρ²)/(1 + ρ²), with ρ the lag-one correlation of a typical unit."""
+    z = scatter.standardised(units=slice(None, None, math.ceil(scatter.units / SCORE_UNITS)))
+    rho = float((z[1:] * z[:-1]).sum(0).mean())
+    return round(scatter.samples * (1 - rho**2) / (1 + rho**2))
+
+
+def null_bias(samples: int, units: int) -> float:
+    """The mean Gaussian TC of B samples of d < B independent units.
+
+    (d ψ((B − 1)/2) − Σ_{j=1..d} ψ((B − j)/2)) / 2
+    """
+    terms = digamma((samples - 1) / 2) - digamma((samples - np.arange(1, units + 1)) / 2)
+    return float(terms.sum() / 2)
+
+
+def _blocks(scatter: Scatter) -> Tensor:
+    """16 blocks of consecutive rows for the jackknife, since neighbouring frames are alike."""
+    samples, units = scatter.samples, scatter.units
     spare = samples - units if samples > units else samples
     length = max(1, min(8, samples // _BLOCKS, spare // 4))
-    starts = np.linspace(0, samples - length, min(samples, _BLOCKS)).astype(np.intp)
-    blocks = starts[:, None] + np.arange(length)
-    shares = np.array([(factor.scatter.standardised(rows) ** 2).sum(0) for rows in blocks])
+    starts = np.linspace(0, samples - length, min(samples, _BLOCKS)).astype(np.int64)
+    return torch.from_numpy(starts[:, None] + np.arange(length))
+
+
+def _with_interval(value: float, scatter: Scatter, log_det: LogDet, *, weight: float) -> Estimate:
+    blocks = _blocks(scatter)
+    shares = scatter.standardised(blocks.flatten()).square_().unflatten(0, blocks.shape).sum(1)
     # A unit active in one block alone would lose all its variance with that block.
-    marginals = np.log1p(-shares.clip(max=0.9)).sum(1)
-    left_out = weight * (marginals - factor.log_det_changes(blocks))
-    return estimate.jackknife(value, left_out, samples / length)
+    marginals = (-shares.clamp(max=0.9)).log1p().sum(1)
+    left_out = weight * (marginals - log_det.changes)
+    return estimate.jackknife(value, left_out.cpu(), scatter.samples / blocks.shape[1])
 
 
 def _score(scatter: Scatter, rng: np.random.Generator) -> Figures:
@@ -111,20 +138,26 @@ def _score(scatter: Scatter, rng: np.random.Generator) -> Figures:
     Each of 16 replicates takes up to 128 units and half the stretches of rows, so they differ
     at least as much as scores on new frame sets would.
     """
-    if scatter.units == 0 or scatter.samples < 8:
+    samples, device = scatter.samples, scatter.latents.device
+    if scatter.units == 0 or samples < 8:
         reason = _CONSTANT if scatter.units == 0 else "The score needs at least eight inputs."
         return unmeasured(reason, "tc_score", "tc_null")
-    stretches = np.array_split(np.arange(scatter.samples), min(scatter.samples, 4 * _BLOCKS))
+    stretches = np.array_split(np.arange(samples), min(samples, 4 * _BLOCKS))
     scores, nulls = [], []
     for _ in range(_BLOCKS):
         half = np.sort(rng.permutation(len(stretches))[: len(stretches) // 2])
-        rows = np.concatenate([stretches[i] for i in half])
-        units = np.sort(rng.permutation(scatter.units)[:_SCORE_UNITS])
-        series = scatter.latents.take(units, axis=1).T.copy()
-        rolled = np.array([np.roll(unit, rng.integers(len(unit))) for unit in series])
-        observed, null = (
-            gaussian_tc(Scatter(z.T[rows]), SHRINKAGE) / len(units) for z in (series, rolled)
+        chosen = np.sort(rng.permutation(scatter.units)[:SCORE_UNITS])
+        rows, units, shifts = (
+            torch.from_numpy(indices).to(device)
+            for indices in (
+                np.concatenate([stretches[i] for i in half]),
+                chosen,
+                rng.integers(samples, size=len(chosen)),
+            )
         )
+        series = scatter.latents.gather(1, units.expand(samples, -1))
+        rolled = series.repeat(2, 1).gather(0, rows[:, None] + (samples - shifts))
+        observed, null = (gaussian_tc(z, SHRINKAGE) / len(units) for z in (series[rows], rolled))
         scores.append(observed - null)
         nulls.append(null)
     return {

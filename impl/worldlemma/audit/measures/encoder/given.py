@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from worldlemma._core.devices import resolve_device
@@ -20,9 +18,12 @@ from worldlemma.audit.measures.encoder import (
     check_seed,
     measure_encoder,
 )
+from worldlemma.audit.measures.encoder.observations import Observations, adapt, from_integers
 from worldlemma.audit.measures.encoder.transforms import Transform
+from worldlemma.audit.measures.estimate import Unmeasured
 from worldlemma.audit.measures.inputs import Inputs
-from worldlemma.audit.measures.measuring_mode import measuring_mode, module_behind
+from worldlemma.audit.measures.measuring_mode import measuring_mode
+from worldlemma.audit.measures.modules import modules_of, unwrapped
 from worldlemma.protocols import Described, Encoder
 
 Transforms = Mapping[str, tuple[Callable[[Tensor, float], Tensor], float]]
@@ -30,7 +31,7 @@ Transforms = Mapping[str, tuple[Callable[[Tensor, float], Tensor], float]]
 
 def measure_given_encoder(
     encoder: object,
-    inputs: Tensor | NDArray[Any],
+    inputs: Observations,
     protocol: ProtocolName,
     seed: int,
     *,
@@ -42,26 +43,28 @@ def measure_given_encoder(
     check_protocol(protocol)
     check_seed(seed)
     encode = as_function(encoder)
-    stored = inputs if isinstance(inputs, Tensor) else torch.tensor(np.array(inputs))
-    if not stored.is_floating_point():
-        raise InputError(
-            f"Inputs are {stored.dtype}. Give floats on the scale that the encoder expects, "
-            "such as frames.permute(0, 3, 1, 2) / 255."
-        )
+    model = getattr(encode, "__self__", encode)
+    adapted = adapt(encode, inputs)
+    stored = adapted.stored
+    weights = (weight for module in modules_of(encode).values() for weight in module.parameters())
+    weight = next(weights, stored)
+    # Counts may be so large that float32 would lose a small step from them.
+    narrow = stored.dtype in (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
+    dtype = torch.float32 if narrow and weight.dtype != torch.float64 else torch.float64
+    place = resolve_device(weight.device if device is None else device)
     data = Inputs(stored)
     _check_symmetries(data, transforms, region)
-    model = getattr(encode, "__self__", encode)
     if isinstance(model, Described) and model.traits.unit_pixels:
         data.require_pixels()
+        if not stored.is_floating_point():
+            raise InputError("Give this model floats in [0, 1]: frames.permute(0, 3, 1, 2) / 255.")
 
-    module = module_behind(encode)
-    weight = next(module.parameters(), stored) if module is not None else stored
-    dtype = torch.float64 if weight.dtype == torch.float64 else data.dtype
-    place = resolve_device(weight.device if device is None else device)
     family = {name: Transform(*entry) for name, entry in (transforms or {}).items()}
-    with measuring_mode(encode, place, dtype):
-        return measure_encoder(
-            lambda x, _rows: encode(x),
+    with measuring_mode(encode, place, dtype, seed):
+        if not stored.is_floating_point():
+            adapted = from_integers(adapted, place, dtype)
+        measured = measure_encoder(
+            adapted.encode,
             data,
             place,
             dtype,
@@ -69,18 +72,26 @@ def measure_given_encoder(
             seed=seed,
             transforms=family or None,
             region=region,
-            root=module,
+            root=encode,
+            uses_rows=adapted.uses_rows,
+            continuous=adapted.continuous,
             picture=False,
         )
+    if measured.not_finite and isinstance(failure := measured.figures["kappa"], Unmeasured):
+        raise InputError(failure.reason)
+    return replace(measured, notes=adapted.notes + measured.notes)
 
 
 def as_function(model: object) -> Callable[[Tensor], Tensor]:
     """A model's `encode` method, or the model itself if it is a plain callable."""
+    model = unwrapped(model)
     function = model.encode if isinstance(model, Encoder) else model
     if isinstance(model, str) or not callable(function):
+        held = ", ".join(modules_of(model))
         raise InputError(
             f"Cannot audit a {type(model).__name__}. "
             "Give a torch callable, or an object with an encode(inputs) method."
+            + (f" This one holds the modules {held}." if held else "")
         )
     return function
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import numpy as np
 import torch
@@ -11,11 +11,14 @@ from torch import Tensor
 
 from worldlemma.audit.measures import estimate
 from worldlemma.audit.measures.encoder.checked import CheckedEncoder, EncoderError
+from worldlemma.audit.measures.encoder.graphs import WholeGraph, recording
 from worldlemma.audit.measures.estimate import Figures, Unmeasured
-from worldlemma.audit.measures.measuring_mode import without_cudnn
+
+NAMES = ("sigma_max", "stable_rank", "condition")
 
 _STEP = 1e-2  # of central differences, whose error is second order
 _DENSE_LIMIT = 1024  # inputs this small can have their whole Jacobian taken by differences
+_FEW_ENTRIES = 16  # and for these it is cheaper than Lanczos
 _FEWEST_STEPS, _MOST_STEPS = 10, 100
 _RESIDUAL = 1e-2
 _TRACE_SAMPLES = 6
@@ -27,30 +30,61 @@ class Jacobians:
     Jᵀu comes from reverse mode, and Jv from differentiating that in u. Forward mode is not
     used: it is slower, and many layers lack it. Where the second pass is missing or wrong, Jv
     comes from central differences.
+
+    Args:
+        mode: What the forward pass is recorded under. None records nothing, and leaves Jv alone.
+
+    Raises:
+        RuntimeError: If autograd fails, or gives something other than the derivative.
     """
 
-    def __init__(self, encoder: CheckedEncoder, rows: Tensor, generator: torch.Generator) -> None:
+    def __init__(
+        self,
+        encoder: CheckedEncoder,
+        rows: Tensor,
+        generator: torch.Generator,
+        mode: AbstractContextManager[object] | None,
+    ) -> None:
         self._encoder, self._rows, self._generator = encoder, rows, generator
         self._x = encoder.take(rows).requires_grad_()
         self.start = torch.randn(len(rows), encoder.inputs.size, generator=generator).to(self._x)
-        self.has_transpose = self.is_exact = False
+        self.has_transpose, self.is_exact = mode is not None, False
         self.scales = torch.ones_like(self.start[:, :1])
         """(B, 1): a power of two near each Jacobian's size, to keep its powers within range."""
-        # A layer without a derivative raises.
-        with torch.enable_grad(), suppress(RuntimeError, EncoderError):
-            with without_cudnn():  # the forward pass decides a recurrent layer's backward kernel
-                self._z = encoder(self._x, rows)
-            u = torch.randn(self._z.shape, generator=generator).to(self._z)
-            pulled = self.pull(u)
-            if not pulled.isfinite().all():  # as from a square root at zero
-                return
-            self.has_transpose = True
-            self.scales = self.scales.ldexp(pulled.abs().amax(1, keepdim=True).frexp().exponent)
+        if mode is None:
+            return
+        with recording(), mode:
+            self._z = encoder(self._x, rows)
+        if not self._z.requires_grad:
+            raise RuntimeError("no gradient flows through it")
+        u = torch.randn(self._z.shape, generator=generator).to(self._z)
+        pulled = self.pull(u)
+        if not pulled.isfinite().all():
+            raise RuntimeError("its gradient is not finite, as that of a root at zero")
+        self.scales = self.scales.ldexp(pulled.abs().amax(1, keepdim=True).frexp().exponent)
+        with torch.enable_grad(), suppress(RuntimeError):  # a layer has no second derivative
             self._u = u.clone().requires_grad_()
             (self._pulled,) = torch.autograd.grad(self._z, self._x, self._u, create_graph=True)
             pushed = self._push_exactly(self.start)
             mismatch = (pushed * u).sum(1) - (pulled * self.start).sum(1)
             self.is_exact = bool(mismatch.norm() <= 1e-3 * pulled.norm())
+        if self._contradicts_differences(u, pulled):
+            raise RuntimeError("its gradient is not its derivative, as with a surrogate gradient")
+
+    def _contradicts_differences(self, u: Tensor, pulled: Tensor) -> bool:
+        """Whether at most inputs the encoder is straight over a short step, at another slope."""
+        x, z = self._x.detach(), self._z.detach()
+        step = _step_length(x) / 10 * torch.nn.functional.normalize(self.start)
+        try:
+            ahead, behind = (self._encoder(x + s.view(x.shape), self._rows) for s in (step, -step))
+        except EncoderError:  # it is not defined on both sides
+            return False
+        first, second = ahead - behind, ahead + behind - 2 * z
+        straight = second.norm(dim=1) <= 0.05 * first.norm(dim=1)
+        missed = ((first * u).sum(1) - 2 * (pulled * step).sum(1)).abs()  # about ‖first − 2 J step‖
+        ulp = torch.finfo(x.dtype).eps
+        rounding = 32 * ulp * (z.norm(dim=1) + (pulled * x.flatten(1)).norm(dim=1))
+        return bool((straight & (missed > 0.1 * first.norm(dim=1) + rounding)).sum() > len(x) / 2)
 
     def pull(self, u: Tensor) -> Tensor:
         """Jᵀu: (B, E) to (B, n)."""
@@ -132,12 +166,29 @@ def measure_jacobian(
         mean_squares: The probes' mean ‖Jv‖² at the first inputs of `order`. It should be
             ‖J‖_F²/n in n dimensions; the notes say so if it is not.
     """
-    size = encoder.inputs.size
-    rows = order[: 32 if size <= _DENSE_LIMIT else 8]
+    rows = order[: 32 if encoder.inputs.size <= _DENSE_LIMIT else 8]
     encoder.progress("Jacobian", 0, 1)
-    jacobians = Jacobians(encoder, rows, generator)
+    start = generator.get_state()
+    for mode in (WholeGraph(), nullcontext()):
+        try:
+            return _measure(encoder, Jacobians(encoder, rows, generator, mode), mean_squares)
+        except (RuntimeError, MemoryError, EncoderError) as error:
+            cause = " ".join(str(error.__cause__ or error).split()).rstrip(".")
+            failure = f"Autograd fails on the encoder: {cause or type(error).__name__}."
+            generator.set_state(start)
+    figures, notes = _measure(encoder, Jacobians(encoder, rows, generator, None), mean_squares)
+    return estimate.unmeasured(failure, *NAMES) | figures, [*notes, failure]
+
+
+def _measure(
+    encoder: CheckedEncoder, jacobians: Jacobians, mean_squares: NDArray[np.float64]
+) -> tuple[Figures, list[str]]:
+    """Without Jᵀu, only the condition number is given for large inputs."""
+    size = encoder.inputs.size
     notes = [] if jacobians.is_exact else [_BY_DIFFERENCES]
     figures: Figures = {"condition": _condition(encoder, jacobians)}
+    if size > _DENSE_LIMIT and not jacobians.has_transpose:
+        return figures, notes
 
     norms = _norms(jacobians, size)
     if isinstance(norms, Unmeasured):
@@ -156,9 +207,7 @@ def measure_jacobian(
 
 def _norms(jacobians: Jacobians, size: int) -> tuple[Tensor, Tensor] | Unmeasured:
     """The spectral and the Frobenius norm of each Jacobian."""
-    if not jacobians.has_transpose:
-        if size > _DENSE_LIMIT:
-            return Unmeasured(_NO_GRADIENT)
+    if size <= _FEW_ENTRIES or not jacobians.has_transpose:
         dense = jacobians.push_all(torch.eye(size))
         return torch.linalg.matrix_norm(dense, ord=2), torch.linalg.matrix_norm(dense)
     if (top := leading_singular_pair(jacobians)) is None:
@@ -189,10 +238,6 @@ def _condition(encoder: CheckedEncoder, jacobians: Jacobians) -> estimate.Estima
 
 
 _ZERO = "The Jacobian is zero: the encoder does not respond to small changes of its input."
-_NO_GRADIENT = (
-    "No gradient flows through the encoder, or it is not finite. To measure this, remove detach() "
-    "and no_grad() from it, and keep its roots and logarithms away from zero."
-)
 _NOISY_PROBES = (
     "At some checkpoint the paper's finite differences far exceed the true derivative, so its "
     "printed κ reflects rounding error or kinks."

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from worldlemma.audit.measures.encoder.occupancy import effective_rank
 from worldlemma.audit.measures.inputs import evenly_spaced
+from worldlemma.audit.measures.modules import module_names
 
 _MOST_FILTERS = 512
 _DEAD_BELOW = 1e-3  # of the root mean square filter's length
@@ -35,18 +38,32 @@ class Layer:
     1 for random ones and 2 for a checkerboard."""
 
 
-def inspect_layers(run_once: Callable[[], object], root: nn.Module | None) -> tuple[Layer, ...]:
-    """Describe each weight matrix or kernel that `run_once` uses, in the order of use."""
-    used: dict[nn.Module, None] = {}
-    with register_module_forward_pre_hook(lambda module, _inputs: used.setdefault(module)):
+def modules_used(run_once: Callable[[], object]) -> list[nn.Module]:
+    """The modules that `run_once` calls, in the order of use."""
+    called: dict[nn.Module, None] = {}
+    with register_module_forward_pre_hook(lambda module, _inputs: called.setdefault(module)):
         run_once()
-    names = {module: name for name, module in root.named_modules()} if root is not None else {}
+    # Calls within TorchScript are not seen.
+    scripts = (module.modules() for module in called if isinstance(module, torch.jit.ScriptModule))
+    return list(called | dict.fromkeys(chain.from_iterable(scripts)))
+
+
+def inspect_layers(used: Sequence[nn.Module], model: object) -> tuple[Layer, ...]:
+    """Describe the finite weight matrices and kernels of some modules of a model."""
+    names = module_names(model)
     weights = [(module, getattr(module, "weight", None)) for module in used]
     matrices = [(m, w) for m, w in weights if isinstance(w, Tensor) and w.ndim >= 2]
     return tuple(
         _describe(names.get(module) or f"layer {position}", weight)
         for position, (module, weight) in enumerate(matrices, start=1)
+        if weight.isfinite().all()
     )
+
+
+def are_frozen(used: Sequence[nn.Module]) -> bool:
+    """Whether the modules have weights, and none of them asks for a gradient."""
+    weights = [weight for module in used for weight in module.parameters(recurse=False)]
+    return bool(weights) and not any(weight.requires_grad for weight in weights)
 
 
 def _describe(name: str, weight: Tensor) -> Layer:
@@ -58,12 +75,11 @@ def _describe(name: str, weight: Tensor) -> Layer:
     same = (gram / squares.outer(squares).sqrt() > _COPY_ABOVE) & squares.isclose(squares[:, None])
     distinct = ~same.tril(-1).any(1)
     singular = torch.linalg.eigvalsh(gram[distinct][:, distinct]).clamp(min=0).sqrt()
-    entropy = torch.special.entr(singular / singular.sum()).sum()
     return Layer(
         name=name,
         dead=1 - int(alive.sum()) / len(filters),
         copied=int((same.sum(1) > 1).sum()) / len(filters),
-        rank=float(entropy.exp()) if len(singular) else 0.0,
+        rank=effective_rank(singular) if len(singular) else 0.0,
         full_rank=min(len(singular), filters.shape[1]),
         roughness=_roughness(weight.detach()),
     )

@@ -14,6 +14,7 @@ from worldlemma.audit.measures import estimate
 from worldlemma.audit.measures.encoder.checked import CheckedEncoder
 from worldlemma.audit.measures.estimate import Figures
 
+NAMES = ("kappa", "probe_max", "probe_min")
 PROBES = 128
 STEP = 1e-3
 GUARD = 1e-8
@@ -59,8 +60,7 @@ def probe(
                 samples = np.array(rotated)
             if done + 1 >= _FEWEST and estimate.mean(samples[:, 0]).is_within(_PRECISION):
                 break
-    names = ("kappa", "probe_max", "probe_min")
-    figures: Figures = dict(zip(names, map(estimate.mean, samples.T), strict=True))
+    figures: Figures = dict(zip(NAMES, map(estimate.mean, samples.T), strict=True))
     return Probed(figures, np.array(mean_squares))
 
 
@@ -118,6 +118,8 @@ class _Prober:
         rotations = _rotations().to(gaussians.device)
 
         def lengths(rows: Tensor) -> Tensor:
+            if rows.shape[1] < PROBES:
+                return torch.linalg.vector_norm(rotations @ rows.double(), dim=-1)
             gram = (rows @ rows.T).double()
             return ((rotations @ gram) * rotations).sum(-1).clamp(min=0).sqrt()
 

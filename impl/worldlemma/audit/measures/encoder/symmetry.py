@@ -15,7 +15,7 @@ from worldlemma.audit.measures.estimate import Figures, Unmeasured, unmeasured
 
 _FOLDS = 4
 _FEWEST_TO_FIT = 12
-_FITTED_INPUTS = 96
+FITTED_INPUTS = 96
 _EXACTLY_FITTED_UNITS = 128
 _PRECISION = 0.015
 _BUDGET = 1 / 4  # of the inputs, or 256 if that is more, in the fast protocol
@@ -24,7 +24,7 @@ _GROUPS = {
     "lee_translation": ("translation_x", "translation_y"),
     "lee_scale": ("scale",),
 }
-_CORRECTED = ("equivariance_residual", "equivariance_speed", "aliasing")
+NAMES = ("lee", *_GROUPS, "equivariance_residual", "equivariance_speed", "aliasing")
 
 
 def measure_symmetry(
@@ -38,13 +38,13 @@ def measure_symmetry(
     """LEE on whole inputs, and the corrected figures on `region` if there is one."""
     if transforms is None and not encoder.inputs.are_images:
         reason = "Vectors have no built-in symmetries. Pass transforms to audit_encoder."
-        return unmeasured(reason, "lee", *_GROUPS, *_CORRECTED)
+        return unmeasured(reason, *NAMES)
     family = IMAGE_TRANSFORMS if transforms is None else transforms
     groups = _GROUPS if transforms is None else {name: (name,) for name in transforms}
 
     units = encoder.latents.shape[1]
     # A narrow latent gets enough rows to determine A. For a wide one no affordable number would.
-    wanted = max(_FITTED_INPUTS, 2 * units if units <= _EXACTLY_FITTED_UNITS else 0)
+    wanted = max(FITTED_INPUTS, 2 * units if units <= _EXACTLY_FITTED_UNITS else 0)
     fitted = order[:wanted].sort().values
     motions = {name: _Motion(encoder, fitted, transform) for name, transform in family.items()}
 
@@ -74,11 +74,11 @@ class _Motion:
     """Central differences of the latents of some inputs along one transform."""
 
     def __init__(self, encoder: CheckedEncoder, rows: Tensor, transform: Transform) -> None:
-        def moved(amount: float) -> Tensor:
-            pieces = rows.split(encoder.batch)
-            return torch.cat([encoder(transform.apply(encoder.take(r), amount), r) for r in pieces])
-
-        ahead, behind = moved(transform.epsilon), moved(-transform.epsilon)
+        pieces = [(encoder.take(some), some) for some in rows.split(encoder.batch)]
+        ahead, behind = (
+            torch.cat([encoder(transform.apply(x.clone(), amount), some) for x, some in pieces])
+            for amount in (transform.epsilon, -transform.epsilon)
+        )
         first, second = ahead - behind, ahead + behind - 2 * encoder.latents[rows]
         self.velocities = first / (2 * transform.epsilon)
         self.speeds = self.velocities.norm(dim=1).double().cpu()

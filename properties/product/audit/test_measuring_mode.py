@@ -157,9 +157,11 @@ def test_missing_derivatives_fall_back_on_differences_and_say_so(encoder):
 
 
 def test_sigma_max_of_a_large_encoder_without_gradients_is_unmeasured():
-    m = wl.audit_encoder(lambda x: x.detach()[..., ::8, ::8], images(size=32))
+    m = wl.audit_encoder(
+        lambda x: torch.from_numpy(x.detach().numpy()[..., ::8, ::8]), images(size=32)
+    )
     assert m.sigma_max is None
-    assert "No gradient" in m.unmeasured["sigma_max"]
+    assert "no gradient" in m.unmeasured["sigma_max"]
 
 
 @pytest.mark.parametrize("sharpness", [1, 7])
@@ -194,14 +196,14 @@ def test_a_seed_fixes_the_result():
         (lambda x: torch.bernoulli(x.sigmoid()), gaussian(8, 3), "two different answers"),
         (lambda x: x - x.mean(0), gaussian(8, 3), "rest of its batch"),
         (lambda x: x.log(), gaussian(8, 3), "NaN or infinity"),
-        (lambda x: x.half(), gaussian(8, 3), "float32"),
-        (lambda x: (x, x), gaussian(8, 3), "returned a tuple"),
+        (lambda x: x.argmax(1), gaussian(8, 3), "before any cast, argmax"),
+        (lambda x: {"a": x, "b": x}, gaussian(8, 3), "a dict of 'a', 'b'"),
         (lambda x: x.sum(), gaussian(8, 3), "a row for each input"),
         ("encoder", gaussian(8, 3), "torch callable"),
         (lambda x: x, gaussian(8, 3, 3), r"\(B, C, H, W\)"),
         (lambda x: x, gaussian(1, 3), "at least two"),
         (lambda x: x, gaussian(8, 3).log(), "inputs hold NaN"),
-        (lambda x: x, torch.zeros(8, 3, 4, 4, dtype=torch.uint8), "/ 255"),
+        (small_cnn(), torch.zeros(8, 3, 4, 4, dtype=torch.uint8), "/ 255"),
     ],
 )
 def test_what_cannot_be_measured_is_refused_with_a_remedy(encoder, inputs, message):

@@ -1,0 +1,53 @@
+"""Withholding the figures that too few inputs would get wrong.
+
+The limits come from measuring each figure against the number of frames, on clips of Catch, Crafter
+and CartPole. Below them, values lay far outside the intervals found with many frames.
+"""
+
+from __future__ import annotations
+
+import math
+
+from worldlemma.audit.measures.encoder.dependence import SCORE_UNITS
+from worldlemma.audit.measures.encoder.symmetry import FITTED_INPUTS
+from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured, unmeasured
+
+FEWEST = 64
+"""No statement about how the latents are distributed is made from fewer inputs."""
+
+_ALIKE = 0.6  # a dependence null above this leaves the score little room
+_COLLAPSED = 1e-4  # a relative spread that no choice of differing frames explains
+_SPREADS = ("spread", "relative_spread", "dormant")
+
+
+def withhold(figures: Figures, *, count: int, distinct: int, units: int) -> Figures:
+    """The figures of a latent with that many varying units, less those that `count` cannot give."""
+
+    def value(name: str) -> float:
+        return figure.value if isinstance(figure := figures[name], Estimate) else 0.0
+
+    if distinct == 1 and units == 0:
+        return figures | unmeasured("All inputs are the same.", *_SPREADS)
+    for_dependence = max(FEWEST, 4 * min(units, SCORE_UNITS))
+    needs = {
+        **dict.fromkeys(_SPREADS, 0 if value("relative_spread") < _COLLAPSED else FEWEST),
+        "duplicated": FEWEST,
+        "effective_rank": max(FEWEST, min(512, math.ceil(16 * value("effective_rank")))),
+        "tc_debiased": max(FEWEST, min(4096, 2 * units)),
+        "tc_score": for_dependence,
+        "tc_null": for_dependence,
+        "equivariance_residual": min(FITTED_INPUTS, 2 * units),
+    }
+    kept = dict(figures)
+    for name, need in needs.items():
+        if count < need and isinstance(figures[name], Estimate):
+            kept[name] = Unmeasured(f"It needs at least {need} inputs here, and got {count}.")
+    if isinstance(kept["tc_score"], Estimate) and value("tc_null") > _ALIKE:
+        kept["tc_score"] = Unmeasured(
+            "The inputs are so alike that independent units would look dependent. "
+            "Use more of them, from more episodes."
+        )
+    # The printed TC is a formula of the inputs given, and few say little of its value on others.
+    if count < for_dependence and isinstance(figures["tc"], Estimate):
+        kept["tc"] = Estimate(value("tc"))
+    return kept
