@@ -13,7 +13,7 @@ from torch.distributions import Distribution
 from worldlemma._core.errors import InputError
 from worldlemma.dreamer.architecture import Architecture, RewardCoding, Stack
 from worldlemma.dreamer.layers import MLP
-from worldlemma.dreamer.model import WorldModel, decode_reward
+from worldlemma.dreamer.model import WorldModel, expectation
 from worldlemma.dreamer.policy import Action, action_distribution, output_sizes
 from worldlemma.protocols import Traits
 
@@ -104,7 +104,7 @@ class LoadedAgent(WorldModel):
         if not self.critic:
             return None
         shape = self._critic_shape
-        return shape.scale * decode_reward(self.critic(state), shape.coding) + shape.offset
+        return shape.scale * expectation(self.critic, state, shape.coding) + shape.offset
 
     @property
     def traits(self) -> Traits:

@@ -162,7 +162,7 @@ class WorldModel(nn.Module):
         """The expected reward on arriving in each state. None without a reward head."""
         if not self.reward_head:
             return None
-        return decode_reward(self.reward_head(state), self.architecture.reward_coding)
+        return expectation(self.reward_head, state, self.architecture.reward_coding)
 
     def predict_continuation(self, state: Tensor) -> Tensor | None:
         """The probability that each state is not terminal. None without a continuation head."""
@@ -243,6 +243,19 @@ class WorldModel(nn.Module):
             extras = rewards[..., None] if known else nothing
         features = self.encode_extras(extras)
         return nothing if features is None else features
+
+
+def expectation(head: MLP, state: Tensor, coding: RewardCoding) -> Tensor:
+    """The reward or the value (...) that a head predicts for states (..., S).
+
+    Early in training, mirrored "symexp_bins" of ±5e8 have equal weights and much of the mass. In
+    float32 a matrix product rounds their logits differently, which moves the mean by 0.02 or so.
+    """
+    layer = head.output
+    if coding != "symexp_bins" or not isinstance(layer, Dense) or layer.bias is None:
+        return decode_reward(head(state), coding)
+    precise = (part.double() for part in (head.units(state), layer.weight, layer.bias))
+    return decode_reward(nn.functional.linear(*precise), coding).to(state.dtype)
 
 
 def decode_reward(outputs: Tensor, coding: RewardCoding) -> Tensor:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from properties.product.runs.oracle import Oracle, correlate, gated, sigmoid, spread
+from properties.product.runs.oracle import Oracle, correlate, gated, sigmoid, spread, symexp
 
 
 class Current(Oracle):
@@ -79,11 +79,35 @@ class Current(Oracle):
 
     def heads(self, deter, stoch):
         x = np.hstack([deter, stoch])
-        self.dense(
-            f"pol/head/action/{'mean' if self.s.continuous else 'logits'}", x, self.s.actions
-        )
         reward = self.dense("rew/head/logits", self.nested("rew", x), self.s.bins)
         return reward, self.dense("con/head/logit", self.nested("con", x), 1)
+
+    @property
+    def folded(self):
+        return 1 - 1 / self.s.horizon if self.s.folded else 1
+
+    def behaviour(self, deter, stoch):
+        x, size = np.hstack([deter, stoch]), self.s.actions
+        hidden, head = self.nested("pol", x), "pol/head/action/"
+        first = self.dense(head + ("mean" if self.s.continuous else "logits"), hidden, size)
+        policy = self.policy(first, lambda: self.dense(head + "stddev", hidden, size), 0.0)
+        chances = self.binned("val/head/logits", self.nested("val", x))
+        return policy | {"value": self.value(chances, "lo", "hi")}
+
+    def value(self, chances, low, high):
+        """The bins lie evenly in symlog space on either side of zero, and are averaged outside."""
+        half = symexp(np.linspace(-20, 0, -(-self.s.bins // 2)))
+        value = chances @ np.append(half, -half[::-1][self.s.bins % 2 :])
+
+        def average(name, mean):
+            return self.draw(f"valnorm/{name}/value", (), 0.02, mean)
+
+        if self.s.value_norm == "moments":
+            mean, square = (average(*a) / average("corr", 0.5) for a in [("mean", 1), ("sqrs", 9)])
+            return mean + np.sqrt(square - mean**2) * value
+        if self.s.value_norm == "range":
+            return average(low, -1) + (average(high, 2) - average(low, -1)) * value
+        return value
 
 
 class Mid2024(Current):
@@ -105,13 +129,27 @@ class Mid2024(Current):
 
     def heads(self, deter, stoch):
         x, bins = np.hstack([deter, stoch]), self.s.bins
-        self.dense("actor/action/out", x, self.s.actions)
         reward = self.dense("rew/dist/out", self.numbered("rew/h", x), bins + bins % 2)
         return reward[:, :bins], self.dense("con/dist/out", self.numbered("con/h", x), 1)
 
+    def behaviour(self, deter, stoch):
+        x, s = np.hstack([deter, stoch]), self.s
+        hidden = self.numbered("actor/h", x)
+        first = self.dense("actor/action/out", hidden, s.actions)
+        policy = self.policy(
+            first, lambda: self.dense("actor/action/std", hidden, s.actions), s.unimix
+        )
+        chances = self.binned("critic/dist/out", self.numbered("critic/h", x), s.bins + s.bins % 2)
+        return policy | {"value": self.value(chances, "low", "high")}
+
     def stored(self):
         renames = {
-            **{"norm/": "/norm/", "sp/norm": "spacenorm", "enc/cnn": "enc/conv"},
+            **{
+                "norm/": "/norm/",
+                "val/norm": "valnorm",
+                "sp/norm": "spacenorm",
+                "enc/cnn": "enc/conv",
+            },
             **{"dynhid": "dyn", "dyngru": "dyncore", "prior": "img"},
             **{"sp0": "space0", "sp1": "space1hid", "sp2": "space1"},
         }
@@ -122,6 +160,8 @@ class Mid2024(Current):
 
 
 class Early2023(Oracle):
+    allows_gaussian = True
+
     @property
     def bias(self):
         return not self.s.normed
@@ -166,10 +206,10 @@ class Early2023(Oracle):
         return gated(self.norm("rssm/gru/norm", gates), deter)
 
     def prior(self, x):
-        return self.dense("rssm/img_stats", self.named("rssm/img_out", x), self.stoch)
+        return self.dense("rssm/img_stats", self.named("rssm/img_out", x), self.statistics)
 
     def posterior(self, x):
-        return self.dense("rssm/obs_stats", self.named("rssm/obs_out", x), self.stoch)
+        return self.dense("rssm/obs_stats", self.named("rssm/obs_out", x), self.statistics)
 
     def decode(self, deter, stoch):
         x = self.dense("dec/cnn/in", np.hstack([deter, stoch]), int(np.prod(self.grid)))
@@ -190,3 +230,15 @@ class Early2023(Oracle):
         x = np.hstack([deter, stoch])
         reward = self.dense("rew/dist_out/out", self.numbered("rew", x), self.s.bins)
         return reward, self.dense("cont/dist_out/out", self.numbered("cont", x), 1)
+
+    def behaviour(self, deter, stoch):
+        x, size = np.hstack([deter, stoch]), self.s.actions
+        actor, critic = "task_behavior/ac/actor", "task_behavior/critic/net"
+        hidden = self.numbered(actor, x)
+        first = self.dense(f"{actor}/dist_out/out", hidden, size)
+        policy = self.policy(
+            first, lambda: self.dense(f"{actor}/dist_out/std", hidden, size), self.s.unimix
+        )
+        return policy | {
+            "value": self.symlog_value(f"{critic}/dist_out/out", self.numbered(critic, x))
+        }

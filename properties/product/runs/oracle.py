@@ -40,6 +40,13 @@ class Shape:
     learned_start: bool = True
     residual_blocks: int = 0
     blocks: int = 2
+    gaussian: bool = False
+    decoder: bool = True
+    horizon: int = 333
+    folded: bool = True
+    """Whether the continuation head is trained on the discounted flag."""
+    value_norm: str | None = None
+    """"moments" or "range"."""
 
 
 def sigmoid(x):
@@ -48,6 +55,15 @@ def sigmoid(x):
 
 def symlog(x):
     return np.sign(x) * np.log1p(np.abs(x))
+
+
+def symexp(x):
+    return np.sign(x) * np.expm1(np.abs(x))
+
+
+def softmax(logits, unimix=0.0):
+    odds = np.exp(logits)
+    return (1 - unimix) * odds / odds.sum(-1, keepdims=True) + unimix / logits.shape[-1]
 
 
 ACTIVATIONS = {
@@ -87,11 +103,14 @@ class Oracle:
     names = ("/kernel", "/bias", "/scale", "/bias")
     jax, eps, centred = True, 1e-3, True
     vector_first = False
+    allows_gaussian = False
 
     def __init__(self, shape, seed=0):
         self.s, self.random, self.weights = shape, np.random.default_rng(seed), {}
         self.act = ACTIVATIONS[shape.activation]
-        self.stoch = shape.groups * shape.classes
+        self.gaussian = shape.gaussian and self.allows_gaussian
+        self.stoch = shape.groups * (1 if self.gaussian else shape.classes)
+        self.statistics = self.stoch * (2 if self.gaussian else 1)
 
     def draw(self, name, shape, scale=0.3, mean=0.0):
         if name not in self.weights:
@@ -131,11 +150,26 @@ class Oracle:
             x = self.unit(layer(i), norm(i), x)
         return x
 
-    def probabilities(self, logits):
-        odds = np.exp(logits.reshape(len(logits), self.s.groups, self.s.classes))
-        return (1 - self.s.unimix) * odds / odds.sum(
-            -1, keepdims=True
-        ) + self.s.unimix / self.s.classes
+    def belief(self, outputs):
+        if self.gaussian:
+            mean, raw = np.split(outputs, 2, -1)
+            return np.stack([mean, 2 * sigmoid(raw / 2) + 0.1], -1)
+        return softmax(outputs.reshape(len(outputs), self.s.groups, -1), self.s.unimix)
+
+    def policy(self, first, second, unimix):
+        """From the actor's output layers. Only continuous actions call for the second."""
+        if not self.s.continuous:
+            return {"policy_probs": softmax(first, unimix)}
+        return {"policy_mean": np.tanh(first), "policy_std": 0.9 * sigmoid(second() + 2) + 0.1}
+
+    def binned(self, name, x, outputs=None):
+        """The probabilities of a critic's bins, which a bias keeps from the extreme ones."""
+        outputs = outputs or self.s.bins
+        self.draw(name + self.names[1], (outputs,), mean=-2 * np.abs(np.linspace(-20, 20, outputs)))
+        return softmax(self.dense(name, x, outputs)[:, : self.s.bins])
+
+    def symlog_value(self, name, x):
+        return symexp(self.binned(name, x) @ np.linspace(-20, 20, self.s.bins))
 
     def one_hot(self, indices):
         return np.eye(self.s.classes)[indices].reshape(len(indices), -1)
@@ -144,11 +178,16 @@ class Oracle:
         if name is None or not self.s.learned_start:
             return np.zeros((1, self.s.deter)), np.zeros((1, self.stoch))
         deter = np.tanh(self.draw(name, self.start_shape)).reshape(1, -1)
-        return deter, self.one_hot(self.probabilities(self.prior(deter)).argmax(-1))
+        prior = self.belief(self.prior(deter))
+        return deter, prior[..., 0] if self.gaussian else self.one_hot(prior.argmax(-1))
 
     @property
     def start_shape(self):
         return (self.s.deter,)
+
+    @property
+    def folded(self):
+        return 1
 
     @property
     def vector_keys(self):
@@ -184,19 +223,23 @@ class Oracle:
             deter = self.cell(deter, stoch, found["prev_action"][t, None] * (not first))
             seen = embedding[t, None] if s.absolute else np.hstack([deter, embedding[t, None]])
             stoch = self.one_hot(random.integers(s.classes, size=(1, s.groups)))
-            rows.append((deter, stoch, self.probabilities(self.posterior(seen))))
+            stoch = random.normal(size=(1, s.groups)) if self.gaussian else stoch
+            rows.append((deter, stoch, self.belief(self.posterior(seen))))
         deter, stoch, posterior = map(np.concatenate, zip(*rows, strict=True))
-        vector = self.decode_vector(deter, stoch) if s.vectors else None
+        if s.vectors and s.decoder:
+            found["recon_extras" if s.image else "recon"] = symexp(self.decode_vector(deter, stoch))
+        if s.image and s.decoder:
+            found["recon"] = self.decode(deter, stoch)
         reward, going_on = self.heads(deter, stoch)
+        found |= self.behaviour(deter, stoch)
         return found | {
             "embed": parts[0],
             "deter": deter,
             "stoch": stoch,
             "post_probs": posterior,
-            "prior_probs": self.probabilities(self.prior(deter)),
-            "recon": self.decode(deter, stoch)
-            if s.image
-            else np.sign(vector) * np.expm1(abs(vector)),
+            "prior_probs": self.belief(self.prior(deter)),
+            "imagined_deter": self.cell(deter, stoch, found["prev_action"]),
+            "continuation": np.minimum(sigmoid(going_on[:, 0]) / self.folded, 1),
             "reward_logits": reward,
             "cont_prob": sigmoid(going_on[:, 0]),
         }

@@ -1,19 +1,23 @@
 """Each trainer's run, at any size, loads as the model that the trainer had."""
 
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from properties.product.runs import writers
 from properties.product.runs.oracle import STEPS, Shape
-from properties.product.runs.reference import deviations
+from properties.product.runs.reference import behaviour, compared, deviations
 from worldlemma import InputError, open_run
 from worldlemma.protocols import SequenceModel
 
 TOLERANCE = 1e-4  # float32 rounding leaves about 2e-6, and a wrong wire at least 1e-2
+GOLDEN = Path(__file__).parents[2] / "golden" / "trainers"
 
 
 @st.composite
@@ -24,6 +28,7 @@ def shapes(draw):
     vectors = draw(st.sampled_from([{}, {"speed": 2, "angle": 3}]))
     images = [(side, side, 3), (side, side, 1)] + [None] * bool(vectors)
     flags = ("continuous", "normed", "strided", "absolute", "sigmoid", "learned_start")
+    flags += ("gaussian", "folded")
     return Shape(
         image=draw(st.sampled_from(images)),
         vectors=vectors,
@@ -41,15 +46,16 @@ def shapes(draw):
         residual_blocks=draw(st.integers(0, 1)),
         blocks=blocks,
         outer=outer,
+        decoder=draw(st.sampled_from([True, True, False])),
+        horizon=draw(st.sampled_from([2, 333])),
+        value_norm=draw(st.sampled_from([None, "moments", "range"])),
         **{flag: draw(st.booleans()) for flag in flags},
     )
 
 
 def assert_matches(model, reference):
-    # A vector's reconstruction is exponentiated, which multiplies its rounding error.
-    scale = max(np.abs(reference["recon"]).max(), 1)
     for key, deviation in deviations(model, reference).items():
-        assert deviation < TOLERANCE * (scale if key == "recon" else 1), key
+        assert deviation < TOLERANCE, key
 
 
 @pytest.mark.parametrize("trainer", writers.WRITERS)
@@ -63,7 +69,14 @@ def test_any_settings_give_the_trainers_outputs(tmp_path_factory, trainer, shape
 
     assert (run.trainer, [c.step for c in run.checkpoints]) == (trainer, [writers.STEP])
     assert list(zip(run.returns.steps, run.returns.values, strict=True)) == writers.RETURNS
-    assert_matches(run.checkpoints[0].load(), reference)
+    model = run.checkpoints[0].load()
+    assert_matches(model, reference)
+    traits = model.traits
+    assert traits.discount == 1 - 1 / shape.horizon
+    assert dict(traits.extra_keys if shape.image else traits.input_keys) == shape.vectors
+    assert (
+        model.decode(torch.zeros(1, model.architecture.state_features)) is None
+    ) != shape.decoder
 
     clips, running = run.replay.sample(1, STEPS, 0), ~reference["is_first"]
     assert np.array_equal(clips.observations[0], reference["image" if shape.image else "vector"])
@@ -116,6 +129,17 @@ def test_the_real_trainers_outputs_are_reproduced(real_runs, name, steps):
     assert_matches(model, reference)
     features = model.embed(reference["image"])
     assert np.abs(features - reference["embed"][:, : features.shape[1]]).max() < TOLERANCE
+
+    golden = json.loads((GOLDEN / f"{name}.json").read_text())
+    deter, stoch, action = (
+        torch.tensor(reference[key][golden["rows"]]) for key in ("deter", "stoch", "prev_action")
+    )
+    outputs = behaviour(
+        model, torch.cat([deter, stoch.flatten(1)], 1), torch.eye(17)[action.long()]
+    )
+    found = compared(outputs, golden)
+    assert found.keys() == golden.keys() - {"rows"}
+    assert max(found.values()) < TOLERANCE
 
     clips = run.replay.sample(3, 32, 0)
     assert clips.observations.shape == (3, 32, 64, 64, 3)

@@ -158,3 +158,14 @@ def test_rewards_are_averaged_in_the_trainers_space():
     assert decode_reward(logits, "symexp_bins").item() == pytest.approx(np.expm1(10) / 2)
     assert decode_reward(logits, "symlog_bins").item() == pytest.approx(np.expm1(5))
     assert decode_reward(torch.zeros(255), "symexp_bins").item() == 0
+
+
+def test_mirrored_bins_with_equal_weights_cancel_in_a_batch_of_any_size():
+    """As they are in a young head, which has yet to learn that the extreme bins never occur."""
+    model = WorldModel(replace(TINY, reward=Stack((64,)), reward_coding="symexp_bins"))
+    random = torch.Generator().manual_seed(0)
+    half = 0.1 * torch.randn(128, 64, generator=random)
+    model.reward_head.output.weight.data = torch.cat([half, half[:-1].flip(0)])
+    for count in (1, 3, 50):
+        states = torch.randn(count, TINY.state_features, generator=random)
+        assert model.predict_reward(states).abs().max() < 1e-6

@@ -27,7 +27,7 @@ class TorchLayout(Oracle):
 
 
 class DreamerTorch(TorchLayout):
-    bias = False
+    bias, allows_gaussian = False, True
 
     @property
     def start_shape(self):
@@ -58,10 +58,10 @@ class DreamerTorch(TorchLayout):
         return gated(self.norm("dynamics._cell.layers.GRU_norm", gates), deter)
 
     def prior(self, x):
-        return self.dense("dynamics._imgs_stat_layer", self.pair("img_out", x), self.stoch)
+        return self.dense("dynamics._imgs_stat_layer", self.pair("img_out", x), self.statistics)
 
     def posterior(self, x):
-        return self.dense("dynamics._obs_stat_layer", self.pair("obs_out", x), self.stoch)
+        return self.dense("dynamics._obs_stat_layer", self.pair("obs_out", x), self.statistics)
 
     def decode(self, deter, stoch):
         name, cells = "heads.decoder._cnn", int(np.prod(self.grid))
@@ -80,6 +80,15 @@ class DreamerTorch(TorchLayout):
             self.dense("heads.reward.mean_layer", reward, self.s.bins),
             self.dense("heads.cont.mean_layer", going_on, 1),
         )
+
+    def behaviour(self, deter, stoch):
+        x, size = np.hstack([stoch, deter]), self.s.actions
+        actor, critic = "_task_behavior.actor", "_task_behavior.value"
+        hidden = self.labelled(f"{actor}.layers.Actor", x)
+        first = self.dense(f"{actor}.mean_layer", hidden, size)
+        policy = self.policy(first, lambda: self.dense(f"{actor}.std_layer", hidden, size), 0.01)
+        hidden = self.labelled(f"{critic}.layers.Value", x)
+        return policy | {"value": self.symlog_value(f"{critic}.mean_layer", hidden)}
 
 
 class SheepRL(TorchLayout):
@@ -136,3 +145,11 @@ class SheepRL(TorchLayout):
         x, layers = np.hstack([stoch, deter]), self.s.layers
         reward = self.sequence("reward_model", x, layers, self.s.bins)
         return reward, self.sequence("continue_model", x, layers, 1)
+
+    def behaviour(self, deter, stoch):
+        x, s = np.hstack([stoch, deter]), self.s
+        hidden = self.sequence("actor.model", x, s.layers)
+        outputs = self.dense("actor.mlp_heads.0", hidden, s.actions * (1 + s.continuous))
+        policy = self.policy(outputs[:, : s.actions], lambda: outputs[:, s.actions :], s.unimix)
+        output = self.in_sequence("critic", s.layers)[0]
+        return policy | {"value": self.symlog_value(output, self.sequence("critic", x, s.layers))}

@@ -18,6 +18,7 @@ SMALL = Shape()
 STEP = 700
 RETURNS = [(100, 1.0), (400, 2.5), (650, -1.0)]
 TORCH_NAMES = {"silu": "SiLU", "relu": "ReLU", "elu": "ELU"}
+ACTOR = {"minstd": 0.1, "maxstd": 1.0}
 
 
 def write_rows(path, rows):
@@ -56,7 +57,16 @@ def block_settings(s, reward_key):
     vision = style | {"outer": s.outer, "strided": s.strided, "bspace": s.blocks}
     layers = dict.fromkeys(("imglayers", "obslayers", "dynlayers"), s.layers)
     latent = {"classes": s.classes, "unimix": s.unimix, "absolute": s.absolute}
+    actor, critic = ("policy", "value") if reward_key == "output" else ("actor", "critic")
+    today = actor == "policy"
     return {
+        actor: style | ACTOR | {"unimix": s.unimix},
+        f"{actor}_dist_disc": "categorical" if today else "onehot",
+        f"{actor}_dist_cont": "bounded_normal" if today else "normal",
+        critic: style | {reward_key: "symexp_twohot", "bins": s.bins},
+        "valnorm": {"rate": 0.01, "limit": "1e-8"},
+        "horizon": s.horizon,
+        "contdisc": s.folded,
         "enc": {"simple": vision, "spaces": ".*"},
         "dec": {"simple": vision | {"block_space": s.blocks}},
         "dyn": {"rssm": style | layers | latent},
@@ -91,7 +101,7 @@ def write_current(folder, shape=SMALL, seed=0):
     return _official(folder, shape, config, reference, indices=True)
 
 
-def _single_file(folder, weights):
+def save_single_file(folder, weights):
     folder.mkdir(parents=True, exist_ok=True)
     with foreign_classes("optax._src.base", "EmptyState") as (empty,):
         state = {"step": STEP, "agent": weights | {"agent/opt/state": (empty(), (empty(),))}}
@@ -101,7 +111,7 @@ def _single_file(folder, weights):
 def write_2024(folder, shape=SMALL, seed=0):
     oracle = official_oracles.Mid2024(replace(shape, strided=True), seed)
     reference = oracle.run()
-    _single_file(folder, oracle.stored())
+    save_single_file(folder, oracle.stored())
     return _official(folder, shape, block_settings(shape, "dist"), reference, indices=True)
 
 
@@ -109,24 +119,31 @@ def write_2023(folder, shape=SMALL, seed=0):
     s = replace(shape, kernel=4, outer=False, absolute=False)
     oracle = official_oracles.Early2023(s, seed)
     reference = oracle.run()
-    _single_file(folder, {f"agent/wm/{name}": value for name, value in oracle.weights.items()})
+    homes = {name: "agent/" if "behavior" in name else "agent/wm/" for name in oracle.weights}
+    save_single_file(folder, {homes[name] + name: value for name, value in oracle.weights.items()})
     style = {"act": s.activation, "norm": "layer" if s.normed else "none"}
     coder = style | {"mlp_layers": s.layers, "cnn_blocks": s.residual_blocks, "resize": "stride"}
     start = "learned" if s.learned_start else "zeros"
     config = {
         "encoder": coder | {"symlog_inputs": True, "cnn_keys": "image", "mlp_keys": ".*"},
         "decoder": coder | {"cnn_sigmoid": s.sigmoid, "vector_dist": "symlog_mse"},
-        "rssm": style | {"classes": s.classes, "unimix": s.unimix, "initial": start},
+        "rssm": style
+        | {"classes": 0 if s.gaussian else s.classes, "unimix": s.unimix, "initial": start},
         "reward_head": style | {"layers": s.layers, "dist": "symlog_disc"},
         "cont_head": style | {"layers": s.layers},
+        "actor": style | ACTOR | {"layers": s.layers, "unimix": s.unimix},
+        "critic": style | {"layers": s.layers, "dist": "symlog_disc"},
+        **{"actor_dist_disc": "onehot", "actor_dist_cont": "normal", "horizon": s.horizon},
     }
     return _official(folder, s, config, reference, indices=False)
 
 
 def save_torch(path, weights, *, updates, classes=SMALL.classes, prefix="_wm._orig_mod."):
     """A latest.pt, whose momentum for the latent's bias sums to zero in each group, as it must."""
-    state = {prefix + name: torch.as_tensor(value) for name, value in weights.items()}
-    state |= {f"_task_behavior._world_model.{name}": value for name, value in state.items()}
+    tensors = {name: torch.as_tensor(value) for name, value in weights.items()}
+    behaviour = {name: value for name, value in tensors.items() if name.startswith("_task")}
+    state = {prefix + name: value for name, value in tensors.items() if name not in behaviour}
+    state |= behaviour | {f"_task_behavior._world_model.{n}": value for n, value in state.items()}
     grouped = state[f"{prefix}dynamics._obs_stat_layer.bias"].view(-1, classes)
     momentum = (grouped - grouped.mean(1, keepdim=True)).flatten()
     adam = {"state": {0: {"step": torch.tensor(float(updates)), "exp_avg": momentum}}}
@@ -148,13 +165,19 @@ def write_torch(folder, shape=SMALL, seed=0):
     reference = oracle.run()
     episode = folder / "train_eps" / f"20260101T000000-abc-{STEPS}.npz"
     write_chunk(episode, **experience(reference), action=reference["prev_action"])
-    save_torch(folder / "latest.pt", oracle.weights, updates=150, classes=shape.classes)
+    save_torch(
+        folder / "latest.pt",
+        oracle.weights,
+        updates=150,
+        classes=2 if shape.gaussian else shape.classes,
+    )
     write_rows(folder / "metrics.jsonl", torch_log(STEP))
     return reference
 
 
 def torch_assumptions(s):
-    return {"activation": TORCH_NAMES[s.activation], "unimix": s.unimix, "cnn_sigmoid": s.sigmoid}
+    found = {"activation": TORCH_NAMES[s.activation], "unimix": s.unimix, "cnn_sigmoid": s.sigmoid}
+    return found | {"discount": 1 - 1 / s.horizon}
 
 
 @contextmanager
@@ -190,6 +213,9 @@ def sheeprl_settings(s):
     part |= {"dense_act": act, "cnn_act": act, "mlp_layers": s.layers}
     names = ("recurrent", "transition", "representation", "observation", "reward", "discount")
     model = dict.fromkeys(("encoder", *(f"{name}_model" for name in names)), part)
+    users = ("encoder", "decoder") if s.decoder else ("encoder",)
+    actor = {"cls": "sheeprl.algos.dreamer_v3.agent.Actor", "action_clip": 1.0}
+    actor |= {"min_std": 0.1, "max_std": 0.5, "init_std": 2.0}  # max_std has no effect
     return {
         "env": {"id": "game", "num_envs": 1},
         "checkpoint": {"every": 2},
@@ -197,11 +223,24 @@ def sheeprl_settings(s):
             "name": "dreamer_v3",
             "total_steps": STEP,
             "unimix": s.unimix,
-            "cnn_keys": dict.fromkeys(("encoder", "decoder"), ("rgb",) if s.image else ()),
-            "mlp_keys": dict.fromkeys(("encoder", "decoder"), tuple(s.vectors)),
+            "gamma": 1 - 1 / s.horizon,
+            "cnn_keys": dict.fromkeys(users, ("rgb",) if s.image else ()),
+            "mlp_keys": dict.fromkeys(users, tuple(s.vectors)),
+            "actor": part | actor,
+            "critic": part,
             "world_model": model | {"discrete_size": s.classes, "decoupled_rssm": s.absolute},
         },
     }
+
+
+def _sheeprl_sections(weights):
+    sections = {"world_model": {}, "actor": {}, "critic": {}}
+    for name, value in weights.items():
+        section, _, rest = (
+            name if name.startswith(("actor", "critic")) else f"world_model.{name}"
+        ).partition(".")
+        sections[section][rest] = torch.as_tensor(value)
+    return sections
 
 
 def write_sheeprl(folder, shape=SMALL, seed=0, *, memmap=True, position=2, stored_path="/gone"):
@@ -231,7 +270,7 @@ def write_sheeprl(folder, shape=SMALL, seed=0, *, memmap=True, position=2, store
             value.tofile(memmaps / f"{key}.memmap")
             ring[key] = mapped(_shape=value.shape, _dtype=value.dtype, _filename=stored_path)
         state = {
-            "world_model": {name: torch.as_tensor(value) for name, value in oracle.weights.items()},
+            **_sheeprl_sections(oracle.weights),
             "rb": buffer(_buf=[buffer(_buf=ring, _pos=position, _full=True)]),
             "iter_num": STEP,
         }

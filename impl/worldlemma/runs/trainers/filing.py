@@ -140,7 +140,7 @@ class Filing:
     def dense(self, source: str) -> tuple[Tensor, Tensor]:
         """Take a dense layer's weight, in torch's layout, and its bias."""
         weight = self.take(source + self.spelling.weight)
-        return weight.T if self.spelling.jax else weight, self.take(source + self.spelling.bias)
+        return weight.t() if self.spelling.jax else weight, self.take(source + self.spelling.bias)
 
     def join(self, target: str, layers: Sequence[tuple[Tensor, Tensor]]) -> None:
         """File dense layers on the same input as one, whose outputs are theirs in turn."""
