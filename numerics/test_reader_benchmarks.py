@@ -93,6 +93,7 @@ def write_size200m(folder):
         pickler.dump({"params": weights, "counters": {}})
     agent = writers.block_settings(writers.Shape(classes=64, layers=1, blocks=8), "output")
     agent["dyn"]["rssm"]["imglayers"] = 2
+    agent["policy"]["layers"] = agent["value"]["layers"] = 3
     (folder / "config.yaml").write_text(yaml.safe_dump({"agent": agent, "task": "crafter_reward"}))
     write_replay(folder, 2, 256)
     return path
@@ -107,7 +108,8 @@ def size200m(tmp_path_factory):
 
 def test_loading_size200m_takes_less_memory_than_its_file(benchmark, size200m):
     folder, size = size200m
-    load = "import sys, worldlemma; worldlemma.open_run(sys.argv[1]).checkpoints[0].load()"
+    load = "import sys, worldlemma; m = worldlemma.open_run(sys.argv[1]).checkpoints[0].load()"
+    load += "; assert m.actor and m.critic"
     peak = benchmark.pedantic(peak_bytes, ("-c", load, folder), rounds=1)
     benchmark.extra_info.update(file_gb=size / GB, peak_gb=peak / GB)
     assert size > 2 * GB
