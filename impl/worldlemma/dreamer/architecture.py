@@ -204,38 +204,6 @@ class Architecture:
         """The size of (h, z), which the heads read."""
         return self.recurrence.deter + self.groups * self.classes
 
-    @classmethod
-    def sized(
-        cls,
-        *,
-        actions: int,
-        image: tuple[int, int, int] = (64, 64, 3),
-        depth: int = 32,
-        deter: int = 512,
-        hidden: int = 512,
-        groups: int = 32,
-        classes: int = 32,
-        head_layers: int = 2,
-    ) -> Architecture:
-        """The original DreamerV3 layout, the cheapest to train. The defaults are its size S."""
-        stages = (image[0] // 4).bit_length() - 1
-        if stages < 1 or image[0] % 2**stages or image[1] % 2**stages:
-            raise InputError(f"Frames of shape {image} do not halve evenly. Use 16, 32 or 64.")
-        channels = tuple(depth * 2**stage for stage in range(stages))
-        return cls(
-            actions=actions,
-            image=image,
-            encoder=ImageEncoder(channels),
-            decoder=ImageDecoder(channels[::-1], grid=(image[0] >> stages, image[1] >> stages)),
-            recurrence=Recurrence(deter, hidden),
-            groups=groups,
-            classes=classes,
-            prior=Stack((hidden,)),
-            posterior=Stack((hidden,)),
-            reward=Stack((hidden,) * head_layers),
-            continuation=Stack((hidden,) * head_layers),
-        )
-
     def to_dict(self) -> dict[str, Any]:
         """Data that JSON can hold, and `from_dict` reads back."""
         return dataclasses.asdict(self)

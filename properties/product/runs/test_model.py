@@ -9,13 +9,21 @@ import torch
 
 from worldlemma import InputError
 from worldlemma.dreamer import Architecture, WorldModel, vision
-from worldlemma.dreamer.architecture import ImageEncoder, Stack, Style
+from worldlemma.dreamer.architecture import ImageDecoder, ImageEncoder, Recurrence, Stack, Style
 from worldlemma.dreamer.layers import Conv, symexp, symlog
 from worldlemma.dreamer.model import decode_reward
 from worldlemma.dreamer.rssm import sample_one_hot
 
-TINY = Architecture.sized(
-    actions=3, image=(16, 16, 3), depth=4, deter=8, hidden=6, groups=3, classes=4
+TINY = Architecture(
+    actions=3,
+    image=(16, 16, 3),
+    encoder=ImageEncoder((4, 8)),
+    decoder=ImageDecoder((8, 4)),
+    recurrence=Recurrence(deter=8, hidden=6),
+    groups=3,
+    classes=4,
+    **dict.fromkeys(("prior", "posterior"), Stack((6,))),
+    **dict.fromkeys(("reward", "continuation"), Stack((6, 6))),
 )
 POOLING = replace(TINY, encoder=ImageEncoder((4, 8), Style(norm="rms", bias=True), 3, "pool"))
 FRAMES = np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8)
