@@ -8,18 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any, Self
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Self
 
 from worldlemma._core.errors import InputError
 from worldlemma._core.json_lines import is_number
 from worldlemma.protocols import Encoder, Replay, Returns, Role, Setting
-from worldlemma.runs.formats.arrays import StoredArray
 from worldlemma.runs.formats.checkpoint_file import CheckpointFile
 from worldlemma.runs.logs import Log, Row, jsonl_rows
 from worldlemma.runs.replay import Arrays, Columns, Segment, chunk, first_arrays
 from worldlemma.runs.sampling import SegmentReplay
+from worldlemma.runs.settings import Settings
 from worldlemma.runs.trainer import (
     SEES_REWARD,
     STORE,
@@ -27,11 +25,16 @@ from worldlemma.runs.trainer import (
     Trainer,
     files,
     from_newest,
-    optimiser_steps,
     stamp,
 )
+from worldlemma.runs.trainers.dreamer_torch import contents
 from worldlemma.runs.trainers.dreamer_torch.schedule import Schedule
 
+if TYPE_CHECKING:
+    from worldlemma.dreamer import WorldModel
+
+_FEWEST_FRAMES = 32
+"""In a replay that is to show the settings."""
 _LOG = "metrics.jsonl"
 _LOSSES = r"(?!log_)\w+_(loss|grad_norm)"
 _SETTINGS: dict[Role, tuple[str, float]] = {
@@ -54,7 +57,6 @@ _SETTINGS: dict[Role, tuple[str, float]] = {
     "discount": ("discount", 0.997),
 }
 _LOGGED_SETTINGS = ("kl_free", "dyn_scale", "rep_scale")
-_OPTIMISERS = {"model_lr": "_model_opt", "actor.lr": "_actor_opt", "critic.lr": "_value_opt"}
 _OBSERVED_REWARD = "obs_reward"
 _BOOKKEEPING = re.compile(r"is_first|is_last|is_terminal|reward|discount|action|logprob|log_.*")
 
@@ -85,7 +87,7 @@ class DreamerTorch(Trainer):
         verdicts = []
         for path in candidates:
             with suppress(InputError):
-                verdicts.append(bool(_world_model(CheckpointFile(path))))
+                verdicts.append(bool(contents.world_model(CheckpointFile(path))))
                 if verdicts[-1]:
                     return cls(folder, assume)
         damaged = marked and not verdicts and not (folder / ".hydra").exists()
@@ -93,10 +95,10 @@ class DreamerTorch(Trainer):
 
     def _step(self, path: Path) -> tuple[int, bool]:
         file = CheckpointFile(path)
-        _parameters(file)
+        contents.parameters(file)
         if named := re.search(r"step[_=-]?(\d{1,18})$", path.stem):
             return int(named[1]), False
-        updates = _updates(file)
+        updates = contents.updates(file)
         if updates is not None and (step := self._schedule.step_after(updates)) is not None:
             self.notes.append(
                 "dreamerv3-torch saves no step: it is estimated from the optimiser's count of "
@@ -123,14 +125,14 @@ class DreamerTorch(Trainer):
         return checkpoint.step
 
     def updates(self, checkpoint: Saved) -> int | None:
-        return _updates(CheckpointFile(checkpoint.path))
+        return contents.updates(CheckpointFile(checkpoint.path))
 
     @cached_property
     def _schedule(self) -> Schedule:
         latest, log = self.folder / self.mark, self.folder / _LOG
         newest, logged_since = None, False
         with suppress(InputError):
-            newest = _updates(CheckpointFile(latest))
+            newest = contents.updates(CheckpointFile(latest))
             logged_since = stamp(log)[0] > stamp(latest)[0] + 2 * 10**9
         return Schedule(jsonl_rows(log), newest, logged_since=logged_since)
 
@@ -151,10 +153,13 @@ class DreamerTorch(Trainer):
             for row in filter(_follows_an_update, jsonl_rows(self.folder / _LOG)):
                 values |= {k: round(row[k], 9) for k in _LOGGED_SETTINGS if is_number(row.get(k))}
         with suppress(InputError):
-            values |= from_newest(checkpoints, _learning_rates)
+            values |= from_newest(checkpoints, contents.learning_rates)
         with suppress(InputError):
-            size, classes = from_newest(checkpoints, _latent_size), self._classes(checkpoints)
-            values |= {"dyn_stoch": size // max(classes, 1), "dyn_discrete": classes}
+            size, classes = (
+                from_newest(checkpoints, contents.latent_size),
+                self._classes(checkpoints),
+            )
+            values |= {"dyn_stoch": size // (classes or 2), "dyn_discrete": classes}
         return {
             role: Setting(n, values.get(n), default) for role, (n, default) in _SETTINGS.items()
         }
@@ -163,23 +168,44 @@ class DreamerTorch(Trainer):
         classes = self._classes(checkpoints)
         self._note_assumptions(checkpoints)
 
-        def load(path: Path) -> Encoder:
+        def build(file: CheckpointFile, settled: Mapping[str, Any]) -> WorldModel:
             from worldlemma.runs.trainers.dreamer_torch.weights import translate
 
-            file, example = CheckpointFile(path), first_arrays(self._episodes)
-            stored = _parameters(file)
+            stored, example = contents.parameters(file), first_arrays(self._episodes)
             columns = self._columns(stored, example).sized(example)
-            return translate(file, stored, self.assumed, classes, columns)
+            assumed = Settings({**settled, **self._supplied}, "assume")
+            return translate(file, stored, assumed, classes, columns)
 
-        return load
+        settled = cache(lambda: self._settle(checkpoints, lambda file: build(file, {})))
+        return lambda path: build(CheckpointFile(path), settled())
+
+    def _settle(
+        self, checkpoints: Sequence[Saved], build: Callable[[CheckpointFile], WorldModel]
+    ) -> dict[str, Any]:
+        """The settings that the fit of a sound checkpoint to the replay shows, the newest first."""
+        from worldlemma.runs.trainers.dreamer_torch.settling import settle
+
+        replay = self._replay(checkpoints)
+        tried = checkpoints[:: max(len(checkpoints) // 2, 1)][:2]  # the newest may have diverged
+        try:
+            if replay is None or replay.sample(_FEWEST_FRAMES, 1, 0).rewards.size < _FEWEST_FRAMES:
+                raise InputError("It has too few frames.")
+            found, notes = from_newest(
+                list(dict.fromkeys([*tried, checkpoints[-1]])),
+                lambda file: settle(build(file), replay, self._supplied),
+            )
+        except InputError as error:
+            found, notes = {}, [f"The defaults could not be checked on the replay. {error}"]
+        self.late_notes += notes
+        return found
 
     def _note_assumptions(self, checkpoints: Sequence[Saved]) -> None:
         self.notes.append(
             "dreamerv3-torch saves no settings. Those not supplied are taken to be its defaults, "
-            "such as activation=SiLU and unimix=0.01."
+            "such as activation=SiLU and unimix=0.01, unless its replay shows otherwise."
         )
         with suppress(InputError):
-            stored = from_newest(checkpoints, _parameters)
+            stored = from_newest(checkpoints, contents.parameters)
             if _OBSERVED_REWARD in self._columns(stored, first_arrays(self._episodes)).vectors:
                 self.notes.append(SEES_REWARD)
 
@@ -193,9 +219,12 @@ class DreamerTorch(Trainer):
         if "classes" in self.assumed:
             return self.assumed.count("classes", most=2**20)
         with suppress(InputError):
-            return from_newest(checkpoints, _classes_from_momentum)
+            if from_newest(checkpoints, contents.is_gaussian):
+                return 0
         with suppress(InputError):
-            size = from_newest(checkpoints, _latent_size)
+            return from_newest(checkpoints, contents.classes_from_momentum)
+        with suppress(InputError):
+            size = from_newest(checkpoints, contents.latent_size)
             squarest = max(n for n in range(1, math.isqrt(size) + 1) if size % n == 0)
             classes = size // 32 if size % 32 == 0 and size >= 256 else squarest
             self.notes.append(
@@ -215,7 +244,7 @@ class DreamerTorch(Trainer):
     def _replay(self, checkpoints: Sequence[Saved]) -> SegmentReplay | None:
         if not self._episodes:
             return None
-        stored = cache(lambda: from_newest(checkpoints, _parameters))
+        stored = cache(lambda: from_newest(checkpoints, contents.parameters))
         return SegmentReplay(
             self._episodes, lambda arrays: self._columns(stored(), arrays), episodic=True
         )
@@ -250,57 +279,3 @@ class DreamerTorch(Trainer):
 def _follows_an_update(row: Row) -> bool:
     """Where no update fell between two logs, the trainer writes NaN for every mean."""
     return is_number(row.get("update_count", 0))
-
-
-def _world_model(file: CheckpointFile) -> dict[str, StoredArray]:
-    """The world model's weights, from a whole checkpoint or from the agent's state alone."""
-    stored = file.module_state(file.section("agent_state_dict") or file.contents)
-    return {n.removeprefix("_wm."): a for n, a in stored.items() if n.startswith("_wm.")}
-
-
-def _parameters(file: CheckpointFile) -> dict[str, StoredArray]:
-    if weights := _world_model(file):
-        return weights
-    raise InputError(f"{file.path} holds no dreamerv3-torch world model. Move it elsewhere.")
-
-
-def _optimiser(file: CheckpointFile, label: str = "_model_opt") -> dict[str, Any]:
-    """The saved state of one optimiser; empty if there is none."""
-    optimisers = file.section("optims_state_dict")
-    for name, state in optimisers.items() if isinstance(optimisers, dict) else ():
-        if label in str(name) and "_expl" not in str(name) and isinstance(state, dict):
-            return state
-    return {}
-
-
-def _updates(file: CheckpointFile) -> int | None:
-    return optimiser_steps(file, _optimiser(file))
-
-
-def _learning_rates(file: CheckpointFile) -> dict[str, float]:
-    groups = {name: _optimiser(file, key).get("param_groups") for name, key in _OPTIMISERS.items()}
-    rates = {name: group[0]["lr"] for name, group in groups.items() if group}
-    return {name: rate for name, rate in rates.items() if is_number(rate)}
-
-
-def _latent_size(file: CheckpointFile) -> int:
-    (size,) = _parameters(file)["dynamics._obs_stat_layer.bias"].shape
-    return max(size, 1)
-
-
-def _classes_from_momentum(file: CheckpointFile) -> int:
-    """Read the grouping off Adam's momentum.
-
-    A softmax ignores a shift of its logits, so their bias's gradient sums to zero over each
-    group, and so does the running mean of that gradient. No smaller group has that property.
-    """
-    size = _latent_size(file)
-    stored = (file.array(entry.get("exp_avg")) for entry in _optimiser(file)["state"].values())
-    momenta = [array.read() for array in stored if array and array.shape == (size,)]
-    for classes in (n for n in range(2, min(size, 4096) + 1) if size % n == 0):
-        for momentum in momenta:
-            sums = np.abs(momentum.reshape(-1, classes).sum(1)).sum()
-            # Unrelated entries leave about 1 / sqrt(classes); float16 rounding leaves 1e-3.
-            if classes < size and sums < 0.01 * np.abs(momentum).sum():
-                return classes
-    raise ValueError("its optimiser does not show the latent's groups")
