@@ -69,6 +69,7 @@ def write_replay(folder, chunks, rows):
         action=random.integers(3, size=rows, dtype=np.int32),
         reward=random.random(rows, np.float32),
         is_first=np.arange(rows) % 200 == 0,
+        is_terminal=np.arange(rows) % 200 == 199,
     )
     for name in names[1:]:
         os.link(folder / "replay" / names[0], folder / "replay" / name)
@@ -124,6 +125,21 @@ def test_auditing_size200m_takes_at_most_4_gb_beyond_its_file(benchmark, size200
     (checkpoint,) = json.loads((tmp_path / "out" / "audit.json").read_text())["checkpoints"]
     assert checkpoint["kappa"] > 1
     assert peak < size + 4 * GB
+
+
+def test_finding_events_in_ten_times_the_replay_takes_little_longer(benchmark, tmp_path):
+    def seconds():
+        replay, start = open_run(tmp_path).replay, time.process_time()
+        assert replay.sample_events(32, 24, 0).is_terminal[:, -1].sum() == 32
+        return time.process_time() - start
+
+    writers.write_current(tmp_path)
+    write_replay(tmp_path, 1000, 1024)
+    usual = seconds()
+    write_replay(tmp_path, 10_000, 1024)
+    tenfold = benchmark.pedantic(seconds, rounds=1)
+    benchmark.extra_info.update(usual_seconds=usual, tenfold_seconds=tenfold)
+    assert tenfold < 2 * usual
 
 
 def test_sampling_ten_times_the_replay_takes_little_longer(benchmark, tmp_path):

@@ -57,7 +57,7 @@ class Log:
         reached: int = 0,
     ) -> None:
         self._name, self._notes, self._scale, self.reached = name, notes, scale, reached
-        self._columns: dict[str, dict[int, Any]] = defaultdict(dict)
+        self._columns: dict[str, dict[int, float | None]] = defaultdict(dict)
         self._is_loss = re.compile(losses).fullmatch
         wanted: dict[str, bool] = dict.fromkeys(returns, True)
         steps = []
@@ -67,7 +67,7 @@ class Log:
                 if key not in wanted:
                     wanted[key] = bool(self._is_loss(key))
                 if wanted[key]:
-                    self._columns[key][index] = value
+                    self._columns[key][index] = _number(value)
         self._steps = np.array(steps, np.int64)
         history = follow(self._steps, reached)
         if history.interleaved:
@@ -88,7 +88,8 @@ class Log:
         """The values under `key`, if any. `entry` says what one is, and `unit` what a step is."""
         logged = self._series(key)
         finite = np.isfinite(logged.values)
-        if unusable := int((~finite).sum()):
+        words = list(self._columns.get(key, {}).values()).count(None)
+        if unusable := int((~finite).sum()) + words:
             self._notes.append(f"Left out {unusable} logged return(s) that are not finite numbers.")
         if not finite.any():
             return None
@@ -114,15 +115,17 @@ class Log:
 
     def _series(self, key: str) -> Series:
         column = self._columns.get(key, {})
-        rows = [index for index in column if self._stands[index]]
+        rows = [
+            index for index, value in column.items() if self._stands[index] and value is not None
+        ]
         rows.sort(key=self._steps.__getitem__)
-        return Series(self._steps[rows], np.array([_number(column[i]) for i in rows], np.float64))
+        return Series(self._steps[rows], np.array([column[i] for i in rows], np.float64))
 
 
-def _number(value: Any) -> float:
+def _number(value: Any) -> float | None:
     if is_number(value) or type(value) is float:
         return float(value)
-    return _NOT_FINITE.get(str(value), math.nan)
+    return _NOT_FINITE.get(value) if isinstance(value, str | None) else None
 
 
 def jsonl_rows(path: Path, notes: list[str] | None = None) -> Iterator[Row]:

@@ -42,7 +42,7 @@ def read_returns(
         InputError: If it holds no returns, or those of several trainings.
     """
     table = read_table(path, decimal=decimal)
-    if table.names[:3] == _MONITOR and step_column in (None, *_MONITOR):
+    if all(map(table.matching, _MONITOR)) and (step_column or "l").lower() in _MONITOR:
         return _monitored(table, return_column or "r", decimal)
     step_index, return_index = find_steps(table, step_column), find_returns(table, return_column)
     table = with_values(table, [return_index])
@@ -129,16 +129,19 @@ def _monitored(table: Table, column: str, decimal: str | None) -> Returns:
         filled = (path for path in paths if path.read_bytes().strip().count(b"\n") > 1)
         tables = [read_table(path, decimal=decimal) for path in filled] or tables
     steps = np.concatenate([t.steps(t.find("l")).cumsum() * len(paths) for t in tables])
-    values = np.concatenate(
-        [t.numbers(t.find(column, option="--return-column"), finite=True) for t in tables]
-    )
+    values = np.concatenate([t.numbers(t.find(column, option="--return-column")) for t in tables])
     order = np.argsort(steps, kind="stable")
+    order = order[np.isfinite(values[order])]
+    if not len(order):
+        raise InputError(f"{table.path} has no values in column {column!r}. Name another column.")
     others = f" and the {len(paths) - 1} beside it" if len(paths) > 1 else ""
     source = (
         f"{table.path.name}{others}, column {column!r}; one entry is one episode, and steps are "
         "the running sum of the episodes' lengths"
     )
     notes = tuple(note for each in tables for note in each.notes)
+    if len(order) < len(values):
+        notes += (f"Left out {len(values) - len(order)} return(s) that are not finite numbers.",)
     return Returns(steps[order], values[order], _with_notes(source, notes))
 
 

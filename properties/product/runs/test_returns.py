@@ -146,6 +146,8 @@ def test_a_monitor_files_steps_are_the_sum_of_its_lengths(table, options):
     header = '#{"t_start": 1.7e9, "env_id": "Task-v0"}\nr,l,t'
     one = read_returns(table(header, [5, 6], [30, 50], [0.1, 0.2], name="monitor.csv"), **options)
     assert (one.steps.tolist(), one.values.tolist()) == ([30, 80], [5, 6])
+    edited = read_returns(table("T,L,R", [1, 2], [30, 50], ["", 6]), **options)
+    assert (edited.steps.tolist(), "Left out 1" in edited.source) == ([80], True)
     table(header, [7], [40], [0.1], name="1.monitor.csv")
     table(header, [], [], [], name="2.monitor.csv")
     many = read_returns(table(header, [5, 6], [30, 50], [0.1, 0.2], name="0.monitor.csv"))

@@ -29,7 +29,7 @@ def test_losses_keep_nan_and_infinity(tmp_path, trainer, losses, others):
     writers.WRITERS[trainer](tmp_path)
     values = [2.0, math.inf, math.nan]
     rows = [{"step": 300 * i} | dict.fromkeys(losses + others, v) for i, v in enumerate(values)]
-    writers.write_rows(tmp_path / "metrics.jsonl", rows)
+    writers.write_rows(tmp_path / "metrics.jsonl", [*rows, {"step": 650, losses[0]: "n/a"}])
     found = open_run(tmp_path).losses
     assert list(found) == losses
     np.testing.assert_array_equal(

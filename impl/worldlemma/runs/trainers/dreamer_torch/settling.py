@@ -99,7 +99,18 @@ def settle(model: WorldModel, replay: Replay, supplied: Container[str]) -> tuple
         notes = [f"The replay fits no other setting clearly better than {shown}."]
     if rivals:
         names = joined([choice[parts_open[0]] for choice in rivals])
-        notes.append(f"It fits {names} about as well. Supply activation if the run had that.")
+        notes.append(
+            f"The replay fits {names} about as well. Supply activation if the run had that."
+        )
+    unsure = []
+    for name in parts_open:
+        alone = (best | {name: value} for value in _ACTIVATIONS[:3] if value != best[name])
+        if not all(fit.beats(best, other, _NOTICEABLE) for other in alone):
+            unsure.append(name)
+    if unsure:
+        notes.append(
+            f"The replay cannot show if {joined(unsure)} was set apart. Supply any that was."
+        )
     return best, notes
 
 
