@@ -39,6 +39,7 @@ class Log:
         losses: A pattern for the keys of losses and gradient norms.
         scale: The factor by which the log's steps exceed the checkpoints'.
         reached: The step of the newest checkpoint.
+        telling: The loss whose first row tells this training from others, if not the first of all.
 
     Attributes:
         start: The first step of this training, or None if nothing is logged.
@@ -55,9 +56,11 @@ class Log:
         losses: str,
         scale: int = 1,
         reached: int = 0,
+        telling: str | None = None,
     ) -> None:
         self._name, self._notes, self._scale, self.reached = name, notes, scale, reached
         self._columns: dict[str, dict[int, float | None]] = defaultdict(dict)
+        self._telling = telling
         self._is_loss = re.compile(losses).fullmatch
         wanted: dict[str, bool] = dict.fromkeys(returns, True)
         steps = []
@@ -107,10 +110,13 @@ class Log:
     def origin(self) -> str | None:
         """A digest of the first losses, which tells this training from any other."""
         losses = self.losses()
-        if not losses:
+        starts = [s.steps[0] for key, s in losses.items() if self._telling in (None, key)]
+        if not starts:
             return None
-        step = min(series.steps[0] for series in losses.values())
-        first = sorted((k, float(s.values[0])) for k, s in losses.items() if s.steps[0] == step)
+        step = min(starts)
+        first = sorted(
+            (k, float(v)) for k, s in losses.items() for v in s.values[s.steps == step][:1]
+        )
         return hashlib.sha256(repr((int(step), first)).encode()).hexdigest()[:16]
 
     def _series(self, key: str) -> Series:

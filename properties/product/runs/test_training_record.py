@@ -61,6 +61,15 @@ def test_our_own_runs_tell_theirs(tmp_path):
     assert sac.settings["actor_learning_rate"] == Setting("sac.learning_rate", 1e-3, 1e-3)
 
 
+def test_sac_runs_that_differ_only_after_their_first_row_have_different_origins(tmp_path):
+    folder, origins = shutil.copytree(SAMPLES / "sac-run", tmp_path / "run"), []
+    for losses in ([1], [1, 3], [2]):
+        rows = [{"step": 300 + i, "sac/critic_loss": loss} for i, loss in enumerate(losses)]
+        writers.write_rows(folder / "metrics.jsonl", [{"step": 250, "filter/loss": 1}, *rows])
+        origins.append(open_run(folder).origin)
+    assert origins[0] == origins[1] != origins[2]
+
+
 def test_our_dreamers_clips_span_the_chunks_of_one_environment(tmp_path):
     folder = shutil.copytree(SAMPLES / "dreamer-run", tmp_path / "run")
     rows = dict(np.load(folder / "replay" / "chunk_000000.npz"))

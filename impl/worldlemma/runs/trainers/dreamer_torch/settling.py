@@ -98,7 +98,7 @@ def settle(model: WorldModel, replay: Replay, supplied: Container[str]) -> tuple
     else:
         notes = [f"The replay fits no other setting clearly better than {shown}."]
     if rivals:
-        names = joined([choice[parts_open[0]] for choice in rivals])
+        names = joined([str(choice[parts_open[0]]) for choice in rivals])
         notes.append(
             f"The replay fits {names} about as well. Supply activation if the run had that."
         )
@@ -108,9 +108,7 @@ def settle(model: WorldModel, replay: Replay, supplied: Container[str]) -> tuple
         if not all(fit.beats(best, other, _NOTICEABLE) for other in alone):
             unsure.append(name)
     if unsure:
-        notes.append(
-            f"The replay cannot show if {joined(unsure)} was set apart. Supply any that was."
-        )
+        notes.append(f"The replay does not rule out another value of {' or '.join(unsure)} alone.")
     return best, notes
 
 

@@ -84,7 +84,11 @@ class OwnTrainer(Trainer):
         from worldlemma._core.run_folder import METRICS, RETURN_KEY
 
         rows = jsonl_rows(self.folder / METRICS, self.notes)
-        return Log(METRICS, rows, self.notes, returns=(RETURN_KEY,), losses=_LOSSES)
+        # SAC's first row comes before its first update, so its own settings do not show there.
+        telling = "sac/critic_loss" if self._kind == "sac" else None
+        return Log(
+            METRICS, rows, self.notes, returns=(RETURN_KEY,), losses=_LOSSES, telling=telling
+        )
 
     def returns(self, log: Log) -> Returns | None:
         from worldlemma._core.run_folder import RETURN_KEY
