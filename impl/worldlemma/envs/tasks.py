@@ -88,10 +88,12 @@ def make_env(
         options |= {"noise": noise, "reward_noise": reward_noise}
         return gymnasium.make(f"worldlemma/{task}-v0", **options)
     advice = _BULLET_ADVICE if "BulletEnv" in task else ""
-    if task not in gymnasium.registry and ":" not in task:
+    if task.capitalize() in PIXEL_TASKS:
+        raise InputError(f"{task} shows frames, and takes no noise. Use gymnasium.make for it.")
+    if task not in gymnasium.registry and task.count(":") != 1:
         raise InputError(
-            f"Unknown task {task!r}. Use a Gymnasium id, or one of {', '.join(CONTROL_TASKS)}."
-            + advice
+            f"Unknown task {task!r}. Use a Gymnasium id, or one of {', '.join(CONTROL_TASKS)}; "
+            f"or, for a world model, {', '.join(PIXEL_TASKS)}.{advice}"
         )
     try:
         env = gymnasium.make(task, **options)

@@ -172,3 +172,9 @@ def test_the_noise_wrapper_suits_other_environments():
     np.testing.assert_array_equal(
         env.reset(seed=0)[0], make_env("CartPole-v1", noise=100.0).reset(seed=0)[0]
     )
+
+
+@pytest.mark.parametrize(("task", "message"), [("a:b:c", "Unknown.*Catch"), ("catch", "frames")])
+def test_a_name_that_is_no_control_task_is_explained(task, message):
+    with pytest.raises(InputError, match=message):
+        make_env(task)
