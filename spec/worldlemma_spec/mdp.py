@@ -25,6 +25,7 @@ __all__ = [
     "optimal_values",
     "policy_chain",
     "policy_values",
+    "value_range",
 ]
 
 Labels = NDArray[np.intp]
@@ -165,6 +166,12 @@ def optimal_policy(mdp: FiniteMDP) -> Array:
 def optimal_values(mdp: FiniteMDP) -> Array:
     """V*(s) = max_a [R(s, a) + γ Σ_t P(t | s, a) V*(t)], shape (S,), exact to rounding."""
     return policy_values(mdp, optimal_policy(mdp))
+
+
+def value_range(*mdps: FiniteMDP) -> float:
+    """The trivial bound on any difference of values in these MDPs: (r_max − r_min) / (1 − γ)."""
+    rewards = np.concatenate([mdp.rewards.ravel() for mdp in mdps])
+    return float(np.ptp(rewards)) / (1 - mdps[0].gamma)
 
 
 def cell_laws(labels: Labels, weights: ArrayLike) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -28,7 +28,8 @@ class Outcome:
     """If the hypotheses are met, then `lhs <= rhs` (or `lhs == rhs`) in every entry.
 
     The sides broadcast, and may differ by `tol + rtol * |rhs|`. NaN on either side is a
-    violation. With an unmet hypothesis, or no entry to compare, the outcome is vacuous.
+    violation. With an unmet hypothesis, no entry to compare, or a bound that is no better than the
+    trivial one, the outcome is vacuous.
 
     >>> print(Outcome(lhs=[1, 3], rhs=2))
     violated: 3 <= 2 is false at index (1,)
@@ -41,15 +42,25 @@ class Outcome:
     tol: float = 1e-12
     rtol: float = 1e-9
     """The defaults allow for float64 round-off and nothing else."""
+    trivial_rhs: ArrayLike | None = None
+    trivial_lhs: ArrayLike | None = None
+    """An upper bound, or a lower one, that needs no theorem. The claim's own must beat it."""
     note: str = ""
     claim: str = ""
     """The name of the claim that was judged. `Claim` fills it in."""
+    quantity: str = ""
+    yours: Literal["lhs", "rhs"] = "lhs"
+    """In a contract: what of the function's answer is judged, and the side that holds it."""
 
     def __post_init__(self) -> None:
         if self.relation not in ("<=", "=="):
             raise ValueError(
                 f"The relation is {self.relation!r}. Use <= or ==, and swap the sides."
             )
+
+    def about(self, quantity: str, *, yours: Literal["lhs", "rhs"] = "lhs") -> Outcome:
+        """The same outcome, with the side that comes from the function under test named."""
+        return replace(self, quantity=quantity, yours=yours)
 
     @property
     def unmet(self) -> list[str]:
@@ -60,7 +71,21 @@ class Outcome:
     def verdict(self) -> Verdict:
         if self.unmet or self._sides()[0].size == 0:
             return Verdict.VACUOUS
-        return Verdict.HOLDS if np.all(self._excess(self.relation) <= 0) else Verdict.VIOLATED
+        if not np.all(self._excess(self.relation) <= 0):
+            return Verdict.VIOLATED
+        return Verdict.VACUOUS if self.trivial else Verdict.HOLDS
+
+    @property
+    def trivial(self) -> bool:
+        """The bound beats the trivial one in no entry, and is not attained, which nothing beats."""
+        if self.relation == "==" or (self.trivial_rhs is None and self.trivial_lhs is None):
+            return False
+        lhs, rhs = self._sides()
+        if self.trivial_rhs is None:
+            gain = lhs - np.asarray(self.trivial_lhs)
+        else:
+            gain = np.asarray(self.trivial_rhs) - rhs
+        return not (np.any(gain > self._allowed()) or self._attained())
 
     @property
     def holds(self) -> bool:
@@ -77,15 +102,24 @@ class Outcome:
     @property
     def tight(self) -> bool:
         """It holds, with equality in some entry. 0 = 0 does not count: it pins no constant."""
-        rhs = self._sides()[1]
-        pins = np.isfinite(rhs) & (np.abs(rhs) > self.tol) & (self._excess("==") <= 0)
-        return self.holds and bool(pins.any())
+        return self.holds and self._attained()
 
     def worst(self) -> tuple[float, float]:
         """Both sides at the entry that is furthest from holding, or closest to failing."""
         lhs, rhs = self._sides()
-        index = self._worst_index()
+        index = self.worst_index()
         return float(lhs[index]) + 0.0, float(rhs[index]) + 0.0  # adding turns −0 into 0
+
+    def worst_index(self) -> tuple[int, ...]:
+        """Where that entry is."""
+        excess = self._excess(self.relation)
+        telling = (excess > 0) | (np.abs(self._sides()[1]) > self.tol)  # 0 <= 0 tells nothing
+        excess = np.where(telling, excess, -np.inf) if telling.any() else excess
+        return tuple(int(i) for i in np.unravel_index(np.argmax(excess), excess.shape))
+
+    def tolerance(self) -> float:
+        """By how much that entry may miss."""
+        return float(self._allowed()[self.worst_index()])
 
     def assert_holds(self) -> None:
         """Raise AssertionError unless it holds. A vacuous outcome raises too."""
@@ -101,14 +135,15 @@ class Outcome:
         return self.holds
 
     def __str__(self) -> str:
-        if self.vacuous:
+        if self.unmet or self._sides()[0].size == 0:
             detail = "needs " + "; ".join(self.unmet) if self.unmet else "nothing to compare"
         else:
             lhs, rhs = self.worst()
-            index = self._worst_index()
+            index = self.worst_index()
             detail = f"{lhs:.10g} {self.relation} {rhs:.10g}"
             detail += " is false" if self.violated else ""
             detail += f" at index {index}" if index else ""
+            detail += " is no better than the trivial bound" if self.vacuous else ""
         note = f" ({self.note})" if self.note else ""
         return f"{self.claim} {self.verdict}: {detail}{note}".lstrip()
 
@@ -122,14 +157,15 @@ class Outcome:
         with np.errstate(invalid="ignore", over="ignore"):
             difference = np.where(lhs == rhs, 0.0, lhs - rhs)
         miss = np.abs(difference) if relation == "==" else difference
-        allowed = self.tol + self.rtol * np.where(np.isfinite(rhs), np.abs(rhs), 0.0)
-        return np.where(np.isnan(miss), np.inf, miss - allowed)
+        return np.where(np.isnan(miss), np.inf, miss - self._allowed())
 
-    def _worst_index(self) -> tuple[int, ...]:
-        excess = self._excess(self.relation)
-        telling = (excess > 0) | (np.abs(self._sides()[1]) > self.tol)  # 0 <= 0 tells nothing
-        excess = np.where(telling, excess, -np.inf) if telling.any() else excess
-        return tuple(int(i) for i in np.unravel_index(np.argmax(excess), excess.shape))
+    def _attained(self) -> bool:
+        rhs = self._sides()[1]
+        return bool(np.any(np.isfinite(rhs) & (np.abs(rhs) > self.tol) & (self._excess("==") <= 0)))
+
+    def _allowed(self) -> Array:
+        rhs = self._sides()[1]
+        return np.asarray(self.tol + self.rtol * np.where(np.isfinite(rhs), np.abs(rhs), 0.0))
 
 
 def identities(steps: Mapping[str, tuple[Any, Any]]) -> Outcome:

@@ -20,10 +20,11 @@ Judge = Callable[..., Outcome | Iterable[Outcome]]
 
 @dataclass
 class Tally:
-    """Counts, claim by claim, the cases seen and those that met the hypotheses."""
+    """Counts, claim by claim, the cases seen, those that held, and those with a trivial bound."""
 
     seen: Counter[str] = field(default_factory=Counter)
     held: Counter[str] = field(default_factory=Counter)
+    trivial: Counter[str] = field(default_factory=Counter)
     unmet: Counter[str] = field(default_factory=Counter)
 
     def record(self, outcomes: Outcome | Iterable[Outcome]) -> Outcome | None:
@@ -33,33 +34,46 @@ class Tally:
                 return outcome
             self.seen[outcome.claim] += 1
             self.held[outcome.claim] += outcome.holds
+            self.trivial[outcome.claim] += outcome.trivial and not outcome.unmet
             self.unmet.update(outcome.unmet)
         return None
 
-    def shortfall(self, min_share: float) -> str | None:
+    def shortfall(self, min_share: float, min_useful: float = 0.0) -> str | None:
         """Why the cases so far are too vacuous to count as a pass; None if they are not."""
         if not self.seen:
             return "No outcome was judged."
         for name, seen in self.seen.items():
-            if self.held[name] < max(1, min_share * seen):
+            met = self.held[name] + self.trivial[name]
+            if met < max(1, min_share * seen):
                 unmet = "; ".join(f"{text} ({count})" for text, count in self.unmet.items())
                 return (
-                    f"Only {self.held[name]} of {seen} cases met the hypotheses of "
+                    f"Only {met} of {seen} cases met the hypotheses of "
                     f"{name or 'the claim'}; {min_share:.0%} must. Unmet: {unmet or 'no entries'}."
+                )
+            if self.held[name] < max(1, min_useful * seen):
+                return (
+                    f"The bound of {name or 'the claim'} beat the trivial one in only "
+                    f"{self.held[name]} of {seen} cases. Generate cases with smaller errors."
                 )
         return None
 
 
 def for_all(
-    *, min_share: float = 0.5, effort: float = 1.0, **strategies: SearchStrategy[Any]
+    *,
+    min_share: float = 0.5,
+    min_useful: float = 0.0,
+    effort: float = 1.0,
+    **strategies: SearchStrategy[Any],
 ) -> Callable[[Judge], Callable[..., None]]:
     """Decorator: like Hypothesis's `given`, for a test that returns or yields outcomes.
 
     The test fails on a violated outcome, which Hypothesis shrinks. It also fails if, for any
-    claim, less than `min_share` of the cases met the hypotheses.
+    claim, less than `min_share` of the cases met the hypotheses, or no case beat the trivial
+    bound.
 
     Args:
-        min_share: The least share of outcomes that must not be vacuous.
+        min_share: The least share of outcomes that must meet the hypotheses.
+        min_useful: The least share that must also beat the trivial bound.
         effort: Scales the number of cases that the active Hypothesis profile asks for.
         strategies: One for each generated argument. Other arguments are left to pytest.
     """
@@ -82,7 +96,7 @@ def for_all(
                     raise AssertionError(str(violation))
 
             one_case()
-            if shortfall := tally.shortfall(min_share):
+            if shortfall := tally.shortfall(min_share, min_useful):
                 raise AssertionError(shortfall)
 
         # No __wrapped__: pytest would unwrap it and take a generator for a yield test.

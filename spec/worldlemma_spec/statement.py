@@ -13,7 +13,7 @@ from typing import Any, Generic, Literal, ParamSpec
 
 from worldlemma_spec.outcome import Outcome
 
-__all__ = ["Claim", "Evidence", "Status", "claim", "uncheckable"]
+__all__ = ["Against", "Claim", "Evidence", "Grade", "Status", "claim", "uncheckable"]
 
 P = ParamSpec("P")
 Instance = Callable[[], Outcome]
@@ -40,12 +40,42 @@ class Status(StrEnum):
         }[self]
 
 
+class Grade(StrEnum):
+    """How serious a refuted claim's fault is."""
+
+    FALSE_RESULT = "false result"
+    MISSING_HYPOTHESIS = "missing hypothesis"
+    SLIP = "slip"
+
+    @property
+    def meaning(self) -> str:
+        return {
+            Grade.FALSE_RESULT: "The conclusion has to change: no natural condition saves it.",
+            Grade.MISSING_HYPOTHESIS: "True once a condition that the statement omits is added.",
+            Grade.SLIP: "A wrong symbol, factor or line, whose intended form is clear.",
+        }[self]
+
+
+class Against(StrEnum):
+    """The most that the project's properties check a claim against."""
+
+    TRAINED = "a trained model"
+    SHIPPED = "shipped code"
+    SPEC = "the spec alone"
+
+
 @dataclass(frozen=True)
 class Evidence:
     """A fixed case, or a symbolic proof, attached to a claim."""
 
     kind: Kind
     run: Instance
+    scope: str = ""
+    """For a proof: how much of the claim it covers."""
+
+    @property
+    def label(self) -> str:
+        return f"Proved by sympy, {self.scope}" if self.kind == "proof" else self.kind.capitalize()
 
     @property
     def name(self) -> str:
@@ -79,6 +109,11 @@ class Claim(Generic[P]):
     function: Callable[P, Outcome]
     repair: str | None = None
     """For a refuted claim, the name of the claim to use instead."""
+    grade: Grade | None = None
+    """For a refuted claim, how serious the fault is."""
+    uses: tuple[str, ...] = ()
+    """The names of the claims that its proof rests on: the paper's proof, or the repair's."""
+    against: Against = Against.SPEC
     checkable: bool = True
     evidence: list[Evidence] = field(default_factory=list)
 
@@ -107,18 +142,23 @@ class Claim(Generic[P]):
         """Decorator: a case where the claim holds."""
         return self._attach("example", instance)
 
-    def proof(self, instance: Instance) -> Instance:
-        """Decorator: a function that returns `identities(...)`."""
-        return self._attach("proof", instance)
+    def proof(self, scope: str) -> Callable[[Instance], Instance]:
+        """Decorator: a function that returns `identities(...)`. `scope` says what they cover."""
+        return lambda instance: self._attach("proof", instance, scope)
 
-    def _attach(self, kind: Kind, instance: Instance) -> Instance:
-        self.evidence.append(Evidence(kind, instance))
+    def _attach(self, kind: Kind, instance: Instance, scope: str = "") -> Instance:
+        self.evidence.append(Evidence(kind, instance, scope))
         return instance
 
     @property
     def paper(self) -> str:
         """The first part of the name: "audit" or "csr"."""
         return self.name.partition(".")[0]
+
+    @property
+    def checked_against(self) -> str:
+        """`against` in words, or "nothing" for a claim with no finite check."""
+        return str(self.against) if self.checkable else "nothing"
 
     @property
     def title(self) -> str:
@@ -190,14 +230,21 @@ def _definitions(source: str) -> dict[int, ast.FunctionDef]:
 
 
 def claim(
-    name: str, *, source: str, status: Status, repair: str | None = None
+    name: str,
+    *,
+    source: str,
+    status: Status,
+    repair: str | None = None,
+    grade: Grade | None = None,
+    uses: tuple[str, ...] = (),
+    against: Against = Against.SPEC,
 ) -> Callable[[Callable[P, Outcome]], Claim[P]]:
     """Decorator: make a claim of a function that returns an `Outcome`."""
-    return lambda function: Claim(name, source, status, function, repair)
+    return lambda function: Claim(name, source, status, function, repair, grade, uses, against)
 
 
 def uncheckable(
-    name: str, *, source: str, status: Status
+    name: str, *, source: str, status: Status, uses: tuple[str, ...] = ()
 ) -> Callable[[Callable[[], Any]], Claim[[]]]:
     """Decorator: a claim with no finite check. The function is only a docstring saying why.
 
@@ -209,6 +256,6 @@ def uncheckable(
         def function() -> Outcome:
             return Outcome(hypotheses={"a finite check": False}, lhs=(), rhs=())
 
-        return Claim(name, source, status, function, checkable=False)
+        return Claim(name, source, status, function, uses=uses, checkable=False)
 
     return decorate

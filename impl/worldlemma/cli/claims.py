@@ -27,7 +27,7 @@ def claims(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     markdown: Annotated[
-        bool, typer.Option("--markdown", help="Print the manual's page of all claims.")
+        bool, typer.Option("--markdown", help="Print the manual's page of errata.")
     ] = False,
 ) -> None:
     """List the claims of both papers with their status, or show one in full."""

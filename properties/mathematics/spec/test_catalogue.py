@@ -1,13 +1,15 @@
 """Every claim of both papers carries the evidence that its status calls for, and it all runs."""
 
+import graphlib
 import pkgutil
 import re
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
 import worldlemma_spec as spec
-from worldlemma_spec import Status, catalogue
+from worldlemma_spec import Against, Status, catalogue
 
 CLAIMS = spec.claims()
 each_claim = pytest.mark.parametrize("claim", CLAIMS, ids=lambda claim: claim.name)
@@ -27,6 +29,7 @@ def test_status_is_backed_by_evidence(claim):
     kinds = {item.kind for item in claim.evidence}
     if claim.status is Status.REFUTED:
         assert "counterexample" in kinds
+        assert claim.grade
         assert spec.find_claim(claim.repair).status is not Status.REFUTED
         assert not claim.statement.rpartition("\n\n")[2].startswith(" "), "end on what is wrong"
     elif not claim.checkable:
@@ -81,3 +84,40 @@ def test_statements_refer_only_to_claims_that_exist():
     }
     assert mentioned
     assert mentioned <= {claim.name for claim in CLAIMS}
+
+
+def test_proofs_rest_on_claims_that_exist_and_never_on_themselves():
+    graph = {claim.name: claim.uses for claim in CLAIMS}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)
+
+
+def test_a_repair_rests_on_nothing_refuted():
+    refuted = {claim.name for claim in CLAIMS if claim.status is Status.REFUTED}
+    assert refuted == {claim.name for claim in CLAIMS if claim.grade}
+    assert not [c for c in CLAIMS if c.status is Status.REPAIRED and refuted & {*c.uses}]
+
+
+def test_a_claim_is_checked_against_what_it_says():
+    """A claim that names more than the spec is called where the implementation is.
+
+    That its arguments come from the implementation is for a reader of the property to see.
+    """
+    suite, contracts = Path(__file__).parents[1], Path(spec.__file__).with_name("contracts")
+    texts = {path.name: path.read_text("utf-8") for path in contracts.glob("*.py")}
+    for path in suite.rglob("test_*.py"):
+        text = path.read_text("utf-8")
+        if re.search(r"^from (worldlemma\b|experiments|.*\.(solver|auditor) )", text, re.MULTILINE):
+            texts[str(path.relative_to(suite))] = text
+    trained = (
+        "theorems/test_trained_models.py",
+        "theorems/test_nonlinear_encoders.py",
+        "denoiser.py",
+    )
+    searched = {Against.SHIPPED: "".join(texts.values())}
+    searched[Against.TRAINED] = "".join(texts[name] for name in trained)
+    assert not [
+        claim
+        for claim in CLAIMS
+        if claim.against in searched
+        and not re.search(rf"\b{claim.function.__name__}\b", searched[claim.against])
+    ]

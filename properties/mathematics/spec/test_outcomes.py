@@ -130,3 +130,23 @@ def test_for_all_fails_when_too_few_cases_meet_the_hypotheses():
 @for_all(x=st.integers(0, 4))
 def test_for_all_leaves_other_arguments_to_pytest(shift, x):
     yield small(x + shift)
+
+
+def test_a_bound_no_better_than_the_trivial_one_is_vacuous_unless_attained():
+    assert Outcome(lhs=1, rhs=9, trivial_rhs=10).holds
+    assert Outcome(lhs=10, rhs=10, trivial_rhs=10).tight
+    assert Outcome(lhs=2, rhs=3, trivial_lhs=1).holds
+    assert Outcome(lhs=41, rhs=40, trivial_rhs=10).violated
+    assert Outcome(lhs=0.5, rhs=3, trivial_lhs=1).vacuous
+    assert Outcome(lhs=1, rhs=10, trivial_rhs=10).vacuous
+    assert str(Outcome(lhs=1, rhs=40, trivial_rhs=10)).startswith("vacuous: 1 <= 40 is no better")
+
+
+def test_for_all_fails_when_too_few_bounds_beat_the_trivial_one():
+    def bound(x):
+        return Outcome(lhs=0, rhs=x, trivial_rhs=3)
+
+    for_all(x=st.integers(1, 20), min_share=1)(bound)()
+    for options in ({"x": st.integers(3, 20)}, {"x": st.integers(1, 20), "min_useful": 0.5}):
+        with pytest.raises(AssertionError, match="beat the trivial one in only"):
+            for_all(**options)(bound)()

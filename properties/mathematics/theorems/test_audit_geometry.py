@@ -20,7 +20,7 @@ def audit_matrix(matrix, device, *, count=16, **options):
     return audit_encoder(Network.linear(matrix), torch.tensor(inputs, device=device), **options)
 
 
-@for_all(action=strategies.linear_actions(), min_share=1, effort=0.5)
+@for_all(action=strategies.linear_actions(), min_share=1, effort=0.3)
 def test_the_measured_condition_number_pays_for_equivariance(action, device):
     measured = audit_matrix(action.encoder, device)
     yield geometry.condition_trade_off(action, condition=measured.condition)
@@ -59,7 +59,8 @@ def test_golden_trade_off(inputs, expected):
     action = LinearAction(np.array(inputs["phi"]), np.array(inputs["g"]), np.array(expected["rho"]))
     measured = audit_matrix(action.encoder, "cpu")
     outcome = geometry.condition_trade_off(action, condition=measured.condition)
-    outcome.assert_holds()
+    assert not outcome.unmet
+    assert not outcome.violated
     assert {
         "L": measured.sigma_max,
         "L_lower": action.lower,

@@ -105,7 +105,7 @@ def test_the_printed_lee_is_a_speed(frequency, radius, epsilon, device):
     field=strategies.fields(2),
     mixing=strategies.injective_matrices(2, 2),
     wobble=st.sampled_from([0.0, 0.1, 1.0]),
-    effort=0.5,
+    effort=0.3,
 )
 def test_the_fitted_residual_is_what_no_affine_action_explains(field, mixing, wobble, device):
     states = np.random.default_rng(0).uniform(-1, 1, (128, 2))

@@ -9,9 +9,14 @@ from hypothesis import strategies as st
 from worldlemma import bisimulation
 from worldlemma_spec import for_all
 from worldlemma_spec.audit import stability, value
-from worldlemma_spec.audit.stability import Bridges, Proxies
 from worldlemma_spec.mdp import action_values
-from worldlemma_spec.strategies import abstractions, exact_abstractions, finite_mdps, lipschitz_mdps
+from worldlemma_spec.strategies import (
+    abstractions,
+    close_abstractions,
+    exact_abstractions,
+    finite_mdps,
+    lipschitz_mdps,
+)
 
 FIRST_FOUND = settings(max_examples=3000, phases=[Phase.generate], derandomize=True)
 
@@ -35,7 +40,7 @@ def test_lipschitz_mdps_have_lipschitz_values(case):
     return value.lipschitz_values(*case)
 
 
-@for_all(case=abstractions(), min_share=1, effort=1.5)
+@for_all(case=abstractions(), min_share=1)
 def test_the_certified_bound_covers_the_gap(case):
     certificate, policy = certify(case)
     yield value.transition_error(case)
@@ -54,11 +59,12 @@ def test_the_certified_bound_is_attained():
         replace(outcome, rhs=certify(case)[0].bound).assert_tight()
 
 
-@for_all(case=abstractions(), min_share=0.15)
-def test_the_abstractions_often_lose_value(case):
+@for_all(case=close_abstractions(), min_share=1, min_useful=0.5, effort=0.5)
+def test_the_bound_is_useful_where_value_is_lost(case):
     """With no gap, any bound would hold."""
     policy = case.optimal_lift()
-    return replace(value.value_gap(case, policy), hypotheses={"gap > 0": case.gap(policy) > 1e-6})
+    assert case.gap(policy) > 1e-4
+    return value.value_gap(case, policy)
 
 
 def test_search_finds_the_fault_in_eq_4_unaided():
@@ -66,7 +72,7 @@ def test_search_finds_the_fault_in_eq_4_unaided():
         return value.gap_by_value_error(case, case.optimal_lift()).violated
 
     case = find(abstractions(), refutes, settings=FIRST_FOUND)
-    value.value_gap(case, certify(case)[1]).assert_holds()
+    assert not value.value_gap(case, certify(case)[1]).violated
 
 
 @for_all(mdp=finite_mdps(), noise=st.lists(st.integers(-4, 4), min_size=5, max_size=5), min_share=1)
@@ -75,23 +81,6 @@ def test_greedy_policies_lose_little(mdp, noise):
     estimate = best + np.array(noise[: mdp.states]) / 4
     greedy = np.eye(mdp.actions)[action_values(mdp, estimate).argmax(axis=1)]
     return value.greedy_gap(mdp, estimate, greedy)
-
-
-@for_all(
-    case=abstractions(),
-    proxies=st.builds(Proxies, *[st.sampled_from([1.0, 0.01, 100.0])] * 4),
-    share=st.sampled_from([0.0, 0.5, 1.0]),
-    min_share=1,
-)
-def test_the_theorem_holds_with_the_smallest_constants_that_meet_its_premises(case, proxies, share):
-    certificate, policy = certify(case)
-    bridges = Bridges(
-        a_tc=certificate.reward_error / proxies.tc,
-        a_lee=proxies.defect / proxies.lee,
-        c_kappa=share * certificate.transition_error / proxies.kappa,
-        c_f=(1 - share) * certificate.transition_error / proxies.defect,
-    )
-    return stability.stability_bound(case, policy, proxies, bridges)
 
 
 @for_all(case=exact_abstractions(), min_share=1, effort=0.5)

@@ -118,9 +118,7 @@ def test_the_printed_first_order_bound_holds(data, mdp, c_t):
     return models.first_order_metric_error(mdp, model, d, d_model, c_r=C_R, c_t=c_t)
 
 
-@for_all(
-    data=st.data(), case=partitioned_mdps(), blur=st.sampled_from([0, 2**-10, 2**-4]), effort=2
-)
+@for_all(data=st.data(), case=partitioned_mdps(), blur=st.sampled_from([0, 2**-10, 2**-4]))
 def test_learned_cells_cost_no_more_than_their_certificate(data, case, blur):
     mdp, labels = case
     model, xi = data.draw(perturbed_models(mdp)), data.draw(state_weights(mdp.states))

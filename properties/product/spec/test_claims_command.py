@@ -67,13 +67,18 @@ def test_the_manual_page_is_current(command):
     assert current, "run: worldlemma claims --markdown > docs/reference/claims.md"
 
 
-def test_the_errata_list_each_refuted_claim_and_their_links_resolve(command):
-    page = command("claims", "--markdown").out
-    rows = [line for line in page.splitlines() if line.startswith("| ") and "](#" in line]
+def test_the_errata_grade_each_refuted_claim(command):
+    rows = [line for line in command("claims", "--markdown").out.splitlines() if line[:3] == "| ["]
     assert len(rows) == sum(claim.status is spec.Status.REFUTED for claim in spec.claims())
-    assert all(len(re.findall(r"(?<!\\)\|", row)) == 5 for row in rows)
-    anchors = {name.replace(".", "") for name in re.findall(r"^#### (.*)", page, re.MULTILINE)}
-    assert set(re.findall(r"\]\(#(.*?)\)", page)) <= anchors
+    assert all(len(re.findall(r"(?<!\\)\|", row)) == 6 for row in rows)
+    assert {row.split(" | ")[1] for row in rows} == set(spec.Grade)
+
+
+def test_a_claim_says_what_was_proved_and_what_it_is_checked_against(command):
+    shown = command("claims", "audit.lemma-a.4").out
+    assert "Proved by sympy, only that its tight instance is tight:" in shown
+    assert "Checked against: the spec alone" in shown
+    assert "Used by: audit.value-gap-printed" in command("claims", "audit.eq-4-printed").out
 
 
 def run_without(modules, code):

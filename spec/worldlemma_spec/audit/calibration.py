@@ -4,6 +4,13 @@ The protocol turns each checkpoint's return into a gap, scales the three channel
 adds them into a right-hand side, and then picks the β for which gap ≤ β · RHS. A checkpoint's
 score is the least β that covers it. The paper's ε in denominators is left out: it only turns an
 infinite β into gap/ε.
+
+Notation:
+    J, N             a checkpoint's return, and the number of checkpoints in the window
+    gap              the regret, scaled to run from 0 to 1
+    RHS              the sum of the three scaled channels
+    p₅, p₉₅          a channel's 5th and 95th percentiles
+    β*, β_q, β_fit   the factor that covers all checkpoints, or a share q, and the fitted slope
 """
 
 from __future__ import annotations
@@ -13,7 +20,7 @@ from collections.abc import Callable
 import numpy as np
 
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Against, Grade, Status, claim
 
 GAPS, RHS = np.array([1.0, 0.6, 0.3, 0.0]), np.array([2.0, 3.0, 1.0, 0.5])
 """Four checkpoints, whose scores are 0.5, 0.2, 0.3 and 0."""
@@ -48,7 +55,7 @@ def protocol_beta(returns: Array, channels: Array) -> float:
     return smallest_covering(normalised_gaps(returns), rhs)
 
 
-@claim("audit.eq-1", source="Eq. 1", status=Status.AS_PRINTED)
+@claim("audit.eq-1", source="Eq. 1", status=Status.AS_PRINTED, against=Against.SHIPPED)
 def gap_is_normalised_regret(returns: Array, gaps: Array) -> Outcome:
     """The gap runs from 0 at the best checkpoint to 1 at the worst.
 
@@ -70,7 +77,9 @@ def three_returns() -> Outcome:
     return gap_is_normalised_regret(np.array([1.0, 6.0, 5.0]), np.array([1.0, 0.0, 0.2]))
 
 
-@claim("audit.scaling", source="Section 2.3, A.6.2", status=Status.AS_PRINTED)
+@claim(
+    "audit.scaling", source="Section 2.3, A.6.2", status=Status.AS_PRINTED, against=Against.SHIPPED
+)
 def channel_is_scaled(values: Array, result: Array) -> Outcome:
     """Each channel is clipped to its 5th and 95th percentiles and scaled to [0, 1].
 
@@ -91,22 +100,30 @@ def three_values() -> Outcome:
 @claim(
     "audit.scaled-bound",
     source="Section 2.3, A.6.2",
-    status=Status.REFUTED,
-    repair="audit.beta-star",
+    status=Status.PREMISE,
+    uses=("audit.scaling", "audit.fixed-beta"),
 )
 def scaling_keeps_the_bound(returns: Array, channels: Array, *, beta: float) -> Outcome:
-    """Theorem 2.5 survives the scaling: some finite β covers every checkpoint.
+    """After the scaling, some finite β still covers every checkpoint.
 
         β* < ∞
 
-    A checkpoint that is lowest in all three channels gets RHS = 0. That is common when the proxies
-    rise with training.
+    The protocol needs this, and Theorem 2.5 does not give it. A checkpoint that is lowest in all
+    three channels gets RHS = 0, which is common when the proxies rise with training. The paper's
+    guard then makes β* finite, but no β covers that checkpoint.
     """
     return Outcome(
         hypotheses={"the proxies are positive": np.all(channels > 0)},
         lhs=protocol_beta(returns, channels),
         rhs=beta,
     )
+
+
+@scaling_keeps_the_bound.example
+def proxies_fall() -> Outcome:
+    """The return rises as the proxies fall, so the checkpoint with RHS 0 has no gap."""
+    rising = np.array([1.0, 2.0])
+    return scaling_keeps_the_bound(rising, np.tile(rising[::-1], (3, 1)), beta=1)
 
 
 @scaling_keeps_the_bound.counterexample
@@ -116,11 +133,16 @@ def everything_rises() -> Outcome:
     return scaling_keeps_the_bound(rising, np.tile(rising, (3, 1)), beta=1e9)
 
 
-@claim("audit.beta-star", source="Section 2.3, Table 2", status=Status.AS_PRINTED)
+@claim(
+    "audit.beta-star",
+    source="Section 2.3, Table 2",
+    status=Status.AS_PRINTED,
+    against=Against.SHIPPED,
+)
 def beta_star(gaps: Array, rhs: Array, beta: float) -> Outcome:
     """β* is the least β that covers every checkpoint in the window.
 
-        β* = max gap / RHS,    which is finite if the RHS is positive wherever the gap is
+        β* = max (gap / RHS),    which is finite if the RHS is positive wherever the gap is
 
     It covers the window by construction, for any positive RHS. A constant RHS does as well, so
     coverage of the window is no evidence for the proxies.
@@ -134,7 +156,7 @@ def largest_score() -> Outcome:
     return beta_star(GAPS, RHS, 0.5)
 
 
-@claim("audit.beta-quantile", source="Table 2", status=Status.AS_PRINTED)
+@claim("audit.beta-quantile", source="Table 2", status=Status.AS_PRINTED, against=Against.SHIPPED)
 def beta_quantile(gaps: Array, rhs: Array, share: float, beta: float) -> Outcome:
     """β_q is the least β that covers a share q of the window.
 
@@ -157,7 +179,7 @@ def median_score() -> Outcome:
     return beta_quantile(GAPS, RHS, 0.5, 0.2)
 
 
-@claim("audit.beta-fit", source="Table 2", status=Status.AS_PRINTED)
+@claim("audit.beta-fit", source="Table 2", status=Status.AS_PRINTED, against=Against.SHIPPED)
 def beta_fit(gaps: Array, rhs: Array, beta: float) -> Outcome:
     """β_fit is the least-squares slope through the origin.
 
@@ -174,7 +196,7 @@ def beta_fit(gaps: Array, rhs: Array, beta: float) -> Outcome:
     )
 
 
-@beta_fit.proof
+@beta_fit.proof("for three checkpoints")
 def normal_equation() -> Outcome:
     """For three checkpoints: the squared error is stationary at the formula."""
     import sympy
@@ -186,15 +208,23 @@ def normal_equation() -> Outcome:
 
 
 @claim(
-    "audit.reported-beta", source="Tables 2 and 4", status=Status.REFUTED, repair="audit.beta-floor"
+    "audit.reported-beta",
+    source="Table 2",
+    status=Status.REFUTED,
+    repair="audit.beta-floor",
+    grade=Grade.SLIP,
+    uses=("audit.eq-1", "audit.scaling", "audit.beta-star"),
 )
 def reported_beta_is_possible(returns: Array, channels: Array) -> Outcome:
-    """The printed protocol can give the reported β*: 0.11 on Crafter and 0.0108 on Pong.
+    """The printed protocol can give the β* of 0.11 that is reported on Crafter.
 
-        β* ≤ 0.11 for some run
+        β* ≤ 0.11,    for some run
 
-    The worst checkpoint has gap 1 and the RHS is at most 3, so β* ≥ 1/3 whenever the worst
-    checkpoint is in the window.
+    On Crafter, Eq. 1 and the calibration use the same ten checkpoints. Pong's 0.0108 is out of
+    reach too, unless its worst checkpoint came after the window, which the paper does not say.
+
+    The worst checkpoint has gap 1 and the scaled RHS is at most 3, so β* ≥ 1/3. The table must
+    come from another scaling than the one described.
     """
     return Outcome(lhs=protocol_beta(returns, channels), rhs=0.11)
 
@@ -210,11 +240,19 @@ def best_case() -> Outcome:
     return reported_beta_is_possible(*_most_favourable_run())
 
 
-@claim("audit.beta-floor", source="Eq. 1, A.6.2", status=Status.REPAIRED)
+@claim(
+    "audit.beta-floor",
+    source="Eq. 1, A.6.2",
+    status=Status.REPAIRED,
+    uses=("audit.eq-1", "audit.scaling", "audit.beta-star"),
+    against=Against.SHIPPED,
+)
 def beta_floor(returns: Array, beta: float) -> Outcome:
     """Under the printed protocol β* is at least a third.
 
-    1/3 ≤ β*,    when the gaps are normalised on the window
+        1/3 ≤ β*,    when the gaps are normalised on the window
+
+    Each of the three channels is at most 1, and some gap is 1.
     """
     return Outcome(
         hypotheses={"the returns are not all equal": np.ptp(returns) > 0}, lhs=1 / 3, rhs=beta
@@ -229,14 +267,18 @@ def worst_is_highest() -> Outcome:
 
 
 @claim(
-    "audit.figure-8", source="Table 4, Figure 8", status=Status.REFUTED, repair="audit.beta-units"
+    "audit.figure-8",
+    source="Table 4, Figure 8",
+    status=Status.REFUTED,
+    repair="audit.beta-units",
+    grade=Grade.SLIP,
 )
 def same_lines_on_other_axes(natural: Array, percent: Array) -> Outcome:
     """The slopes in Figure 8 are those of Table 4, on percent axes.
 
         percent slope / natural slope is one factor, here within 5% for rounding
 
-    The three factors are 14.0, 9.0 and 9.1.
+    The three factors are 14.0, 9.0 and 9.1, so one of the two numbers for β₅₀ is misprinted.
     """
     factors = percent / natural
     return Outcome(lhs=factors, relation="==", rhs=np.median(factors), rtol=0.05)
@@ -249,7 +291,9 @@ def pong_slopes() -> Outcome:
     return same_lines_on_other_axes(natural, percent)
 
 
-@claim("audit.beta-units", source="Figures 5 and 8", status=Status.REPAIRED)
+@claim(
+    "audit.beta-units", source="Figures 5 and 8", status=Status.REPAIRED, against=Against.SHIPPED
+)
 def beta_has_units(
     gaps: Array,
     rhs: Array,

@@ -1,10 +1,15 @@
 """Measuring total correlation
 
-Section 3.2 estimates TC from B latents of D units, with sample covariance S and ε = 1e-3:
+Section 3.2 estimates the total correlation from a sample of latents. Logarithms are natural.
 
     printed TC = Σ log S_jj − log det(S + εI)
 
-R is the sample correlation matrix. Logarithms are natural.
+Notation:
+    B, D   the number of latents, and of units in each
+    S, R   their sample covariance and correlation matrices
+    ε      the paper's ridge, 1e-3
+    TC     the total correlation, in nats
+    ψ      the digamma function
 """
 
 from __future__ import annotations
@@ -13,7 +18,7 @@ import numpy as np
 
 from worldlemma_spec.latents import GaussianSample, gaussian_tc, total_correlation
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Against, Grade, Status, claim
 
 RIDGE = 1e-3
 
@@ -31,7 +36,13 @@ def pair(correlation: float) -> Array:
     return np.array([[1.0, correlation], [correlation, 1.0]])
 
 
-@claim("audit.tc-printed", source="Section 3.2", status=Status.REFUTED, repair="audit.gaussian-tc")
+@claim(
+    "audit.tc-printed",
+    source="Section 3.2",
+    status=Status.REFUTED,
+    repair="audit.gaussian-tc",
+    grade=Grade.SLIP,
+)
 def printed_formula_is_the_tc(latents: Array, covariance: Array) -> Outcome:
     """The printed formula estimates the total correlation of Gaussian latents.
 
@@ -67,7 +78,13 @@ def more_units_than_samples() -> Outcome:
     return printed_formula_is_the_tc(np.random.default_rng(0).standard_normal((32, 64)), np.eye(64))
 
 
-@claim("audit.tc-formula", source="Section 3.2", status=Status.REPAIRED)
+@claim(
+    "audit.tc-formula",
+    source="Section 3.2",
+    status=Status.REPAIRED,
+    uses=("audit.gaussian-tc",),
+    against=Against.SHIPPED,
+)
 def what_the_formula_computes(latents: Array, estimate: float) -> Outcome:
     """The printed formula is twice the Gaussian TC, less a term that depends on the units.
 
@@ -94,7 +111,7 @@ def units_near_the_ridge() -> Outcome:
     return what_the_formula_computes(latents, printed_tc(latents))
 
 
-@what_the_formula_computes.proof
+@what_the_formula_computes.proof("for two units")
 def determinants() -> Outcome:
     """For two units: the exponentials of both sides agree."""
     import sympy
@@ -106,7 +123,13 @@ def determinants() -> Outcome:
     return identities({"split": (printed, 1 / ((1 - rho**2) * (eye + epsilon * s.inv()).det()))})
 
 
-@claim("audit.gaussian-tc", source="Section 3.2", status=Status.REPAIRED)
+@claim(
+    "audit.gaussian-tc",
+    source="Section 3.2",
+    status=Status.REPAIRED,
+    uses=("audit.definition-2.2",),
+    against=Against.SHIPPED,
+)
 def gaussian_formula(latents: Array, estimate: float, *, tol: float = 1e-9) -> Outcome:
     """The total correlation of a Gaussian fitted to the latents.
 
@@ -130,7 +153,7 @@ def correlated_pair() -> Outcome:
     return gaussian_formula(sample.rows, -np.log(0.36) / 2)
 
 
-@gaussian_formula.proof
+@gaussian_formula.proof("for two units")
 def from_the_definition() -> Outcome:
     """Definition 2.2 for two standard units: the mean of log p(x, y) − log p(x) p(y)."""
     import sympy
@@ -143,7 +166,13 @@ def from_the_definition() -> Outcome:
     return identities({"TC = −½ log(1 − ρ²)": (mean, -sympy.log(1 - rho**2) / 2)})
 
 
-@claim("audit.tc-bias", source="Section 3.2", status=Status.REPAIRED)
+@claim(
+    "audit.tc-bias",
+    source="Section 3.2",
+    status=Status.REPAIRED,
+    uses=("audit.gaussian-tc",),
+    against=Against.SHIPPED,
+)
 def debiased_tc(covariance: Array, estimates: Array) -> Outcome:
     """For independent Gaussian rows, the sample formula's bias is known and can be subtracted.
 
@@ -174,20 +203,46 @@ def twelve_samples_of_eight_units() -> Outcome:
 
 @claim(
     "audit.tc-upper-bound",
-    source="Sections 3.2, 3.5",
+    source="Section 3.2",
     status=Status.REFUTED,
     repair="audit.gaussian-tc",
+    grade=Grade.MISSING_HYPOTHESIS,
+    uses=("audit.tc-printed",),
 )
+def printed_formula_is_conservative(sample: GaussianSample) -> Outcome:
+    """For Gaussian latents, the printed formula is an upper bound on the total correlation.
+
+        TC ≤ Σ log S_jj − log det(S + εI)
+
+    It needs variances far above ε. The ridge lowers the formula, to below zero for small units.
+    """
+    return Outcome(lhs=gaussian_tc(sample.correlation), rhs=printed_tc(sample.rows))
+
+
+@printed_formula_is_conservative.counterexample
+def gaussian_units_of_a_tenth() -> Outcome:
+    """Two Gaussian units with deviation 0.1 and correlation ½ have TC 0.14, and score 0.04."""
+    return printed_formula_is_conservative(GaussianSample(pair(0.5), 100, scales=0.1))
+
+
+@claim("audit.gaussian-latents", source="Sections 3.2, 3.5", status=Status.PREMISE)
 def gaussian_formula_is_conservative(codes: Array, masses: Array) -> Outcome:
-    """The Gaussian formula is an upper bound on the total correlation.
+    """The latents are Gaussian enough for the formula to err on the large side.
 
         TC(Z) ≤ −log det R,    the printed formula with ε = 0
 
-    Uncorrelated units can be dependent. The formula is exact for Gaussians, given its ½, and errs
-    either way for other laws.
+    The paper assumes "a locally Gaussian structure". For other laws, such as Dreamer's one-hot
+    latents, the formula can err either way.
     """
     covariance = np.cov(codes.T, aweights=masses, ddof=0)
     return Outcome(lhs=total_correlation(codes, masses), rhs=2 * gaussian_tc(covariance))
+
+
+@gaussian_formula_is_conservative.example
+def correlated_bits() -> Outcome:
+    """Two fair bits that agree nine times in ten."""
+    codes = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]])
+    return gaussian_formula_is_conservative(codes, np.array([0.45, 0.05, 0.05, 0.45]))
 
 
 @gaussian_formula_is_conservative.counterexample

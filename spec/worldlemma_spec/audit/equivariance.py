@@ -4,6 +4,14 @@ Definition 2.3 compares the encoder's derivative along a symmetry with the laten
 field. Section 3.2 and Eq. 11 estimate it by a finite difference of the encoder alone:
 
     printed LEE = ‖φ(T_ε x) − φ(T_−ε x)‖ / 2ε
+
+Notation:
+    φ, dφ      the encoder, and its derivative
+    T_g, T_ε   the symmetry acting on inputs: by g, and by a small step ε
+    ρ(g), Z    its action on latents, and that action's vector field
+    X, A       the generators of linear actions on inputs and on latents
+    z, ż       a latent, and its velocity under the symmetry
+    LEE, L_F   the local equivariance error, and the global defect
 """
 
 from __future__ import annotations
@@ -13,7 +21,7 @@ import numpy as np
 from worldlemma_spec.actions import Curve, Field, Symmetry, circle, spin
 from worldlemma_spec.encoders import Network
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Against, Grade, Status, claim
 
 FIVE_DEGREES = float(np.radians(5))
 ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)
@@ -49,7 +57,12 @@ def mismatched_frequencies() -> Outcome:
     return is_equivariant(Symmetry(circle(5), spin(4)), ANGLES, 1)
 
 
-@claim("audit.definition-2.3", source="Definition 2.3", status=Status.AS_PRINTED)
+@claim(
+    "audit.definition-2.3",
+    source="Definition 2.3",
+    status=Status.AS_PRINTED,
+    against=Against.SHIPPED,
+)
 def local_equivariance_error(
     encoder: Network,
     inputs: Array,
@@ -90,6 +103,8 @@ def turning_too_slowly() -> Outcome:
     source="Section 3.2, Eq. 11",
     status=Status.REFUTED,
     repair="audit.lee-fitted",
+    grade=Grade.FALSE_RESULT,
+    uses=("audit.definition-2.3",),
 )
 def printed_lee_is_the_lee(symmetry: Symmetry, states: Array) -> Outcome:
     """The finite difference estimates the LEE of Definition 2.3.
@@ -116,7 +131,7 @@ def aliased_scores_perfectly() -> Outcome:
     return printed_lee_is_the_lee(Symmetry(circle(36), Field(np.zeros((2, 2)))), ANGLES)
 
 
-@claim("audit.lee-formula", source="Section 3.2", status=Status.REPAIRED)
+@claim("audit.lee-formula", source="Section 3.2", status=Status.REPAIRED, against=Against.SHIPPED)
 def printed_lee_is_a_speed(
     frequency: float, radius: float, epsilon: float, estimate: float
 ) -> Outcome:
@@ -141,7 +156,7 @@ def frequency_five() -> Outcome:
     return printed_lee_is_a_speed(5, 1, FIVE_DEGREES, printed_lee(circle(5), ANGLES))
 
 
-@printed_lee_is_a_speed.proof
+@printed_lee_is_a_speed.proof("in full")
 def chord_length() -> Outcome:
     """The chord between the two latents has length 2 |sin kε|, and the score tends to k."""
     import sympy
@@ -157,7 +172,13 @@ def chord_length() -> Outcome:
     )
 
 
-@claim("audit.lee-fitted", source="Definition 2.3", status=Status.REPAIRED)
+@claim(
+    "audit.lee-fitted",
+    source="Definition 2.3",
+    status=Status.REPAIRED,
+    uses=("audit.definition-2.3",),
+    against=Against.SHIPPED,
+)
 def fitted_residual(latents: Array, derivatives: Array, estimate: float) -> Outcome:
     """When the latent action is unknown, fit it, and report what it leaves unexplained.
 

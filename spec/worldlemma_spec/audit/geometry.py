@@ -1,8 +1,16 @@
 """Distortion, and its trade-off with equivariance
 
 An encoder is bi-Lipschitz if it stretches every distance by a factor between L′ and L. Its
-condition number is L/L′. A group element g expands distances between states by at most D_S(g),
-and its latent action ρ(g) expands those between latents by at most D_Z(ρ(g)).
+condition number is L/L′. It is equivariant if moving a state by g moves its latent by ρ(g).
+
+Notation:
+    φ, J                the encoder, and its Jacobian
+    d_S, d_Z            the distances between states, and between latents
+    L′, L, b            the least and the greatest stretch, and an offset allowed on top
+    κ                   the paper's name for the distortion
+    g, ρ(g)             an element of the symmetry group, and its action on latents
+    D_S(g), D_Z(ρ(g))   the most by which each expands a distance
+    cond(J)             a matrix's largest singular value over its smallest
 """
 
 from __future__ import annotations
@@ -12,13 +20,18 @@ import numpy as np
 from worldlemma_spec.abstraction import steepest
 from worldlemma_spec.actions import LinearAction, Permutation
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim, uncheckable
+from worldlemma_spec.statement import Against, Grade, Status, claim, uncheckable
 from worldlemma_spec.transport import euclidean_distances
 
 QUARTER_TURN = np.array([[0.0, -1.0], [1.0, 0.0]])
 
 
-@claim("audit.definition-2.1", source="Definition 2.1, Eq. 12", status=Status.AS_PRINTED)
+@claim(
+    "audit.definition-2.1",
+    source="Definition 2.1, Eq. 12",
+    status=Status.AS_PRINTED,
+    against=Against.SHIPPED,
+)
 def bi_lipschitz(states: Array, latents: Array, *, lower: float, upper: float) -> Outcome:
     """The bi-Lipschitz constants bracket the stretch of every pair of states.
 
@@ -39,7 +52,11 @@ def along_the_axes() -> Outcome:
 
 
 @claim(
-    "audit.offset-printed", source="Definition 2.1", status=Status.REFUTED, repair="audit.offset"
+    "audit.offset-printed",
+    source="Definition 2.1",
+    status=Status.REFUTED,
+    repair="audit.offset",
+    grade=Grade.MISSING_HYPOTHESIS,
 )
 def offset_is_absorbed(
     states: Array, latents: Array, *, upper: float, offset: float, absorbed: float
@@ -48,11 +65,12 @@ def offset_is_absorbed(
 
         d_Z ≤ L d_S + b  ⇒  d_Z ≤ L″ d_S,    with L″ set by L, b and the set's size
 
-    The offset matters at small distances, which boundedness does not limit.
+    The offset matters at small distances, which boundedness does not limit. The states must be
+    kept apart.
     """
     before, after = euclidean_distances(states), euclidean_distances(latents)
     return Outcome(
-        hypotheses={"d_Z ≤ L d_S + b": np.all(after <= upper * before + offset)},
+        hypotheses={"d_Z ≤ L d_S + b": np.all(after <= upper * before + offset + 1e-12)},
         lhs=steepest(after, before),
         rhs=absorbed,
     )
@@ -60,12 +78,14 @@ def offset_is_absorbed(
 
 @offset_is_absorbed.counterexample
 def unit_step() -> Outcome:
-    """A unit step in [0, 1] has L = 0 and b = 1. Points near the jump defeat any L″, here 100."""
-    states, latents = np.array([0.5, 0.501]), np.array([0.0, 1.0])
-    return offset_is_absorbed(states, latents, upper=0, offset=1, absorbed=100)
+    """φ = s plus a unit step, on [0, 1], has L′ = L = b = 1. The jump defeats any L″, here 100."""
+    states = np.array([0, 0.5, 0.501, 1])
+    return offset_is_absorbed(states, states + (states > 0.5), upper=1, offset=1, absorbed=100)
 
 
-@claim("audit.offset", source="Definition 2.1", status=Status.REPAIRED)
+@claim(
+    "audit.offset", source="Definition 2.1", status=Status.REPAIRED, uses=("audit.definition-2.1",)
+)
 def offset_on_separated_points(
     states: Array, latents: Array, *, upper: float, offset: float
 ) -> Outcome:
@@ -91,7 +111,11 @@ def step_on_a_slope() -> Outcome:
 
 
 @claim(
-    "audit.kappa-printed", source="Section 2.2.1", status=Status.REFUTED, repair="audit.condition"
+    "audit.kappa-printed",
+    source="Section 2.2.1",
+    status=Status.REFUTED,
+    repair="audit.condition",
+    grade=Grade.MISSING_HYPOTHESIS,
 )
 def upper_constant_is_conservative(encoder: Array) -> Outcome:
     """κ := L is a conservative proxy for the condition number.
@@ -101,7 +125,8 @@ def upper_constant_is_conservative(encoder: Array) -> Outcome:
     The paper uses κ for three things: L here, L/L′ in Proposition 1, and a ratio of random probes
     in Section 3.2.
 
-    L changes with the latent's units, and cannot see a direction collapse.
+    It needs L′ ≥ 1, which is to assume that nothing collapses. L changes with the latent's
+    units, and cannot see a collapse.
     """
     return Outcome(lhs=np.linalg.cond(encoder), rhs=np.linalg.norm(encoder, 2))
 
@@ -112,7 +137,13 @@ def collapsed_axis() -> Outcome:
     return upper_constant_is_conservative(np.diag([1, 1e-3]))
 
 
-@claim("audit.proposition-1", source="Proposition 1, Section 2.4.2", status=Status.AS_PRINTED)
+@claim(
+    "audit.proposition-1",
+    source="Proposition 1, Section 2.4.2",
+    status=Status.AS_PRINTED,
+    uses=("audit.definition-2.1", "audit.eq-10"),
+    against=Against.SHIPPED,
+)
 def condition_trade_off(
     action: LinearAction | Permutation, *, condition: float | None = None
 ) -> Outcome:
@@ -131,6 +162,7 @@ def condition_trade_off(
         hypotheses={"φ(gx) = ρ(g) φ(x)": action.equivariant, "L′ > 0": action.lower > 0},
         lhs=action.state_expansion / action.latent_expansion if action.lower > 0 else 0,
         rhs=exact if condition is None else condition,
+        trivial_lhs=1,
         rtol=1e-7,  # a singular value is known to 1e-16 of the largest
     )
 
@@ -153,7 +185,7 @@ def uneven_points_to_a_triangle() -> Outcome:
     return condition_trade_off(Permutation(np.arange(3.0), np.eye(3), order=(1, 2, 0)))
 
 
-@condition_trade_off.proof
+@condition_trade_off.proof("only that its tight instance is tight")
 def tight_for_every_stretch() -> Outcome:
     """For φ = diag(1, c) with c > 1, the elliptic turn has D_S = c, D_Z = 1 and L/L′ = c."""
     import sympy
@@ -171,7 +203,13 @@ def tight_for_every_stretch() -> Outcome:
     )
 
 
-@claim("audit.proposition-1-reciprocal", source="Proposition 1", status=Status.REPAIRED)
+@claim(
+    "audit.proposition-1-reciprocal",
+    source="Proposition 1",
+    status=Status.REPAIRED,
+    uses=("audit.definition-2.1", "audit.eq-10"),
+    against=Against.SHIPPED,
+)
 def reciprocal_trade_off(
     action: LinearAction | Permutation, *, condition: float | None = None
 ) -> Outcome:
@@ -186,6 +224,7 @@ def reciprocal_trade_off(
         hypotheses={"φ(gx) = ρ(g) φ(x)": action.equivariant, "L′ > 0": action.lower > 0},
         lhs=action.image_expansion / action.state_expansion,
         rhs=exact if condition is None else condition,
+        trivial_lhs=1,
         rtol=1e-7,
     )
 
@@ -195,6 +234,35 @@ def circle_to_ellipse() -> Outcome:
     """φ = diag(1, ¼) turns a rotation into an elliptic quarter turn. Both sides are 4."""
     turn = elliptic_turn(4)
     return reciprocal_trade_off(LinearAction(np.diag([1, 0.25]), turn.rho, turn.g))
+
+
+@claim(
+    "audit.proposition-1-local",
+    source="Proposition 1",
+    status=Status.REPAIRED,
+    uses=("audit.eq-10", "audit.condition"),
+    against=Against.SHIPPED,
+)
+def local_trade_off(moves: Array, latent_moves: Array, *, condition: float) -> Outcome:
+    """The trade-off also holds for the condition number that the auditor measures.
+
+        √( cond(Dg) / cond(Dρ) ) ≤ cond(J),    each a geometric mean over states
+
+    The states must be a set that g permutes. `moves` and `latent_moves` hold the Jacobians Dg and
+    Dρ at each, and J is the encoder's.
+
+    Proof. Differentiating φ(gx) = ρ(φx) gives J(gx) Dg = Dρ J(x). So cond(Dg) is at most
+    cond(J(gx)) cond(Dρ) cond(J(x)), and over the set both factors in J have the same mean.
+    """
+    ratios = np.linalg.cond(moves) / np.linalg.cond(latent_moves)
+    return Outcome(lhs=np.exp(np.log(ratios).mean() / 2), rhs=condition, trivial_lhs=1, rtol=1e-6)
+
+
+@local_trade_off.tight
+def elliptic_turn_at_any_state() -> Outcome:
+    """φ = diag(1, 4) again, where Dg has the condition number 16. Both sides are 4."""
+    turn = elliptic_turn(4)
+    return local_trade_off(turn.g[None], turn.rho[None], condition=4)
 
 
 @uncheckable("audit.quotient-embedding", source="Section 2.4.1", status=Status.ASYMPTOTIC)

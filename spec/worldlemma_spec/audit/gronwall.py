@@ -1,15 +1,20 @@
 """From local to global equivariance: the Grönwall bound
 
-A group element g = exp(Lξ) carries a state along a path of length L. The latent ought to follow
-the vector field Z of the latent action ρ. Lemma A.4 adds up the local mismatch along the way.
+A group element carries a state along a path. The latent ought to follow the vector field of the
+latent action, and Lemma A.4 adds up the local mismatch along the way. The latent space is
+Euclidean. Most bounds take `bound=`, a function to use for G(a, L) · residual, so that an
+implementation's own formula can be put to the test.
 
-    res(s) = dφ(s) − Z(φ(s))             the local residual, the paper's Δ
-    LEE    = E_μ ‖res‖                   Definition 2.3
-    defect = ‖φ(gs) − ρ(g) φ(s)‖         the global error
-    G(a, L) = (exp(aL) − 1) / a,    G(0, L) = L
-
-The latent space is Euclidean. Each bound takes `bound=`, a function to use for G(a, L) · residual,
-so that an implementation's own formula can be put to the test.
+Notation:
+    φ, μ                           the encoder, and the law of the states
+    g, L                    a group element, and the length of the path by which it takes s to s + L
+    ρ, Z                           the latent action, and its vector field
+    L_Z                            the Lipschitz constant of Z
+    λ                              the log-norm of Z: the fastest that its flow separates points
+    res(s) = dφ(s) − Z(φ(s))       the local residual, the paper's Δ
+    LEE = E_μ ‖res‖                the local equivariance error of Definition 2.3
+    defect = ‖φ(gs) − ρ(g) φ(s)‖   the global error
+    G(a, L) = (exp(aL) − 1)/a      how a unit residual adds up at the rate a. G(0, L) = L
 """
 
 from __future__ import annotations
@@ -22,7 +27,7 @@ from worldlemma_spec.abstraction import steepest
 from worldlemma_spec.actions import Field, Symmetry, circle, spin
 from worldlemma_spec.encoders import Bumps
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Against, Grade, Status, claim
 from worldlemma_spec.transport import euclidean_distances
 
 Bound = Callable[[float, float, float], float]
@@ -80,7 +85,7 @@ def projective_field() -> Outcome:
 def drift_is_accumulated_residual(symmetry: Symmetry, start: float, length: float) -> Outcome:
     """The encoded path is the ideal path, pushed off course by the residual.
 
-        d/dt φ(s + t) = Z(φ(s + t)) + res(s + t)
+        dφ(s + t) / dt = Z(φ(s + t)) + res(s + t)
 
     For a linear field Z(z) = Az this integrates to the form that is checked:
 
@@ -138,7 +143,7 @@ def tiny_rate() -> Outcome:
     return gronwall_solution(1e-12, 2, 0.3)
 
 
-@gronwall_solution.proof
+@gronwall_solution.proof("in full")
 def closed_form() -> Outcome:
     """r G(a, t) solves the equation, dominates every solution of the inequality, and tends to rt.
 
@@ -173,6 +178,8 @@ def closed_form() -> Outcome:
     source="Lemma A.4, Corollaries 1 and 2",
     status=Status.REFUTED,
     repair="audit.lemma-a.4",
+    grade=Grade.FALSE_RESULT,
+    uses=("audit.assumption-a.3", "audit.definition-2.3", "audit.eq-9", "audit.gronwall"),
 )
 def defect_by_mean_residual(symmetry: Symmetry, start: float, length: float, mu: Array) -> Outcome:
     """LEE bounds the global defect at every state.
@@ -195,7 +202,12 @@ def narrow_bump() -> Outcome:
     return defect_by_mean_residual(NARROW_BUMP, -0.05, 0.1, mu=np.linspace(-1, 1, 4001))
 
 
-@claim("audit.lemma-a.4", source="Lemma A.4", status=Status.REPAIRED)
+@claim(
+    "audit.lemma-a.4",
+    source="Lemma A.4",
+    status=Status.REPAIRED,
+    uses=("audit.assumption-a.3", "audit.eq-9", "audit.gronwall"),
+)
 def defect_by_worst_residual(
     symmetry: Symmetry, start: float, length: float, *, bound: Bound = accumulated
 ) -> Outcome:
@@ -226,7 +238,7 @@ def bump_is_covered() -> Outcome:
     return defect_by_worst_residual(NARROW_BUMP, -0.05, 0.1)
 
 
-@defect_by_worst_residual.proof
+@defect_by_worst_residual.proof("only that its tight instance is tight")
 def tight_for_every_rate() -> Outcome:
     """The exponential encoder has residual 1 and defect G(a, L), from every state."""
     import sympy
@@ -242,7 +254,12 @@ def tight_for_every_rate() -> Outcome:
     )
 
 
-@claim("audit.lemma-a.4-log-norm", source="Lemma A.4", status=Status.REPAIRED)
+@claim(
+    "audit.lemma-a.4-log-norm",
+    source="Lemma A.4",
+    status=Status.REPAIRED,
+    uses=("audit.eq-9", "audit.gronwall"),
+)
 def defect_by_log_norm(
     symmetry: Symmetry,
     start: float,
@@ -274,7 +291,12 @@ def contraction() -> Outcome:
     return defect_by_log_norm(exponential(-2), 0, 1.5)
 
 
-@claim("audit.lemma-a.4-mean", source="Lemma A.4", status=Status.REPAIRED)
+@claim(
+    "audit.lemma-a.4-mean",
+    source="Lemma A.4",
+    status=Status.REPAIRED,
+    uses=("audit.definition-2.3", "audit.eq-9", "audit.gronwall"),
+)
 def mean_defect(symmetry: Symmetry, length: float, *, bound: Bound = accumulated) -> Outcome:
     """If the group leaves μ unchanged, the paper's LEE does bound the mean defect.
 
@@ -301,17 +323,55 @@ def latent_that_ignores_the_action() -> Outcome:
 
 
 @claim(
+    "audit.lemma-a.4-path",
+    source="Lemma A.4",
+    status=Status.REPAIRED,
+    uses=("audit.definition-2.3", "audit.eq-9"),
+    against=Against.TRAINED,
+)
+def defect_by_path_mean(symmetry: Symmetry, start: float, length: float, *, lee: float) -> Outcome:
+    """LEE does bound the defect, if μ is uniform on the path itself.
+
+        defect ≤ max(1, exp(λL)) · L · LEE
+
+    Each residual on the path grows by at most exp(λL) before the end, and their integral is
+    L · LEE. So an audit of frames taken along a motion certifies that motion. `lee` is measured,
+    and may be short by 0.1%. The trivial bound is the sum of the two latents' lengths.
+    """
+    ends = symmetry.encoder(np.array([start, start + length]))
+    carried = symmetry.field.flow(ends[:1], length)
+    return Outcome(
+        hypotheses={"L ≥ 0": length >= 0},
+        lhs=symmetry.defect(start, length),
+        rhs=max(1, np.exp(symmetry.field.log_norm * length)) * length * lee,
+        trivial_rhs=np.linalg.norm(ends[1]) + np.linalg.norm(carried),
+        tol=1e-9,
+        rtol=1e-3,
+    )
+
+
+@defect_by_path_mean.tight
+def bump_on_its_own_path() -> Outcome:
+    """The bump that breaks the printed lemma has LEE = 20 on its own path. Both sides are 2."""
+    path = np.linspace(-0.05, 0.05, 2001)[1::2]
+    return defect_by_path_mean(NARROW_BUMP, -0.05, 0.1, lee=NARROW_BUMP.lee(path))
+
+
+@claim(
     "audit.corollary-1-printed",
     source="Corollaries 1 and 2",
     status=Status.REFUTED,
     repair="audit.corollary-1",
+    grade=Grade.SLIP,
+    uses=("audit.lemma-a.4-printed",),
 )
 def isometries_have_no_rate(field: Field) -> Outcome:
     """An isometric latent action corresponds to L_Z → 0.
 
         ρ isometric  ⇒  L_Z = 0
 
-    Only translations have L_Z = 0. It is the log-norm λ that vanishes for every isometry.
+    Only translations have L_Z = 0. It is the log-norm λ that vanishes for every isometry, so the
+    linear bound survives, with the supremum in place of LEE.
     """
     return Outcome(
         hypotheses={"ρ is isometric": field.isometric}, lhs=field.lipschitz, relation="==", rhs=0
@@ -324,7 +384,12 @@ def fast_rotation() -> Outcome:
     return isometries_have_no_rate(spin(5))
 
 
-@claim("audit.corollary-1", source="Corollaries 1 and 2", status=Status.REPAIRED)
+@claim(
+    "audit.corollary-1",
+    source="Corollaries 1 and 2",
+    status=Status.REPAIRED,
+    uses=("audit.lemma-a.4-log-norm",),
+)
 def isometric_defect(
     symmetry: Symmetry, start: float, length: float, *, bound: Bound = accumulated
 ) -> Outcome:

@@ -1,14 +1,18 @@
 """From total correlation to reward error
 
-Lemma A.2 is meant to turn a small total correlation into a small reward error. States have true
-factors F and codes Z = φ(S). The latent reward r̃ is E[r | Z], for one action at a time.
+Lemma A.2 is meant to turn a small total correlation into a small reward error. The paper never
+defines its information loss ε_I. These claims read it as H(F | Z).
 
-    δ     = max |r − r̃|           RMMSE = √E[(r − r̃)²]
-    MMSE  = E‖F − E[F | Z]‖²      H(F | Z) = the information that the code loses
-    p     = the smallest chance of a state
-    d     = the diameter of the factors,    L_r = the reward's Lipschitz constant in F
-
-The paper never defines its information loss ε_I. These claims read it as H(F | Z).
+Notation:
+    F, Z                      a state's true factors, and its code
+    r, r̃ = E[r | Z]           the reward of one action, and its best prediction from the code
+    δ = max |r − r̃|           the largest reward error
+    RMMSE = √(E[(r − r̃)²])    the root mean square reward error
+    MMSE = E‖F − E[F | Z]‖²   the error of the best estimate of the factors
+    H, H(F | Z)               entropy, and the information that the code loses
+    TC                        the total correlation of the code's units
+    p                         the smallest chance of a state
+    d, L_r                  the diameter of the factors, and the reward's Lipschitz constant in them
 """
 
 from __future__ import annotations
@@ -17,7 +21,7 @@ import numpy as np
 
 from worldlemma_spec.latents import Coding, entropy, total_correlation
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Grade, Status, claim
 
 TWO_BITS = np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]])
 
@@ -25,6 +29,17 @@ TWO_BITS = np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]])
 def hidden_coin(chance: float = 0.5, *, stake: float = 1.0) -> Coding:
     """F is 2 with this chance and otherwise 0. The reward is `stake` · F; the code is constant."""
     return Coding([1 - chance, chance], factors=[0, 2], codes=[0, 0], rewards=[0, 2 * stake])
+
+
+def forgets_a_rare_pair(n: int) -> Coding:
+    """The n-th of a series of encoders of one process, each losing less than the one before.
+
+    State k has chance 2⁻ᵏ and the factor F = (k mod 2) + 1/k, and pays F. The code has one unit,
+    so TC = 0. It tells all states apart but n and n + 1, whose rewards differ by about 1.
+    """
+    k = np.arange(1, 41)
+    masses, factors = 0.5 ** np.minimum(k, 39), k % 2 + 1 / k
+    return Coding(masses, factors, codes=np.where(k == n + 1, n, k), rewards=factors)
 
 
 @claim("audit.definition-2.2", source="Definition 2.2", status=Status.AS_PRINTED)
@@ -48,7 +63,12 @@ def one_hot_coin() -> Outcome:
     return tc_by_entropies(np.eye(2), np.full(2, 0.5))
 
 
-@claim("audit.tc-non-negative", source="Definition 2.2", status=Status.AS_PRINTED)
+@claim(
+    "audit.tc-non-negative",
+    source="Definition 2.2",
+    status=Status.AS_PRINTED,
+    uses=("audit.definition-2.2",),
+)
 def tc_is_not_negative(codes: Array, masses: Array) -> Outcome:
     """Total correlation is never negative, and is zero for independent units.
 
@@ -89,21 +109,30 @@ def key_and_door() -> Outcome:
     return factors_are_independent(TWO_BITS[[0, 2, 3]], np.full(3, 1 / 3))
 
 
-@claim("audit.eq-6-printed", source="Eq. 6", status=Status.REFUTED, repair="audit.eq-6")
+@claim(
+    "audit.eq-6-printed",
+    source="Eq. 6",
+    status=Status.REFUTED,
+    repair="audit.eq-6",
+    grade=Grade.MISSING_HYPOTHESIS,
+)
 def sup_error_by_range(coding: Coding, *, c_sup: float) -> Outcome:
     """On a bounded domain, the largest error is within a constant of the RMS error.
 
         δ ≤ C_sup · RMMSE,    with C_sup set by the range
 
-    A rare state adds little to the RMS error and all of its error to the maximum.
+    A rare state adds little to the RMS error and all of its error to the maximum. No state may be
+    rarer than some p, and the constant depends on that.
     """
     return Outcome(lhs=coding.reward_error, rhs=c_sup * coding.rms_error)
 
 
 @sup_error_by_range.counterexample
 def rare_reward() -> Outcome:
-    """A reward of chance 1e-6 that the code misses: δ is 1000 times RMMSE. Here C_sup = 100."""
-    return sup_error_by_range(hidden_coin(1e-6), c_sup=100)
+    """One process has states of chance 2⁻ᵏ. Merging the 20th and 21st makes δ over 1000 times
+    RMMSE, and rarer pairs defeat any C_sup, here 100.
+    """
+    return sup_error_by_range(forgets_a_rare_pair(20), c_sup=100)
 
 
 @claim("audit.eq-6", source="Eq. 6", status=Status.REPAIRED)
@@ -124,7 +153,7 @@ def one_in_a_hundred() -> Outcome:
     return sup_error_by_mass(hidden_coin(0.01))
 
 
-@sup_error_by_mass.proof
+@sup_error_by_mass.proof("only that its tight instance is tight")
 def tight_for_every_chance() -> Outcome:
     """An indicator of chance p has δ = 1 − p and RMMSE² = p(1 − p)."""
     import sympy
@@ -194,21 +223,34 @@ def one_bit_lost() -> Outcome:
 
 
 @claim(
-    "audit.lemma-a.2-printed", source="Lemma A.2", status=Status.REFUTED, repair="audit.lemma-a.2"
+    "audit.lemma-a.2-printed",
+    source="Lemma A.2",
+    status=Status.REFUTED,
+    repair="audit.lemma-a.2",
+    grade=Grade.MISSING_HYPOTHESIS,
+    uses=(
+        "audit.assumption-a.1",
+        "audit.eq-6-printed",
+        "audit.reward-variance",
+        "audit.eq-7-printed",
+    ),
 )
 def reward_error_by_tc(coding: Coding, *, a_tc: float) -> Outcome:
     """Total correlation controls the reward error.
 
-        δ ≤ A_TC √(TC + ε_I),    with A_TC set by the range and by L_r
+        δ ≤ A_TC √(TC + ε_I),    with one A_TC for all encoders
 
-    It rests on Eq. 6, so rare states break it. And TC plays no part: a constant encoder has
-    TC = 0 with δ > 0, and an injective one has δ = 0 whatever its TC.
+    A_TC may depend on the process in any way. The check grants Eq. 7, which the proof assumes.
+
+    It rests on Eq. 6, so it needs a bound on how rare a state can be. Given one it is true, but
+    ε_I does all the work: an injective encoder has δ = 0 whatever its TC.
     """
     return Outcome(
         hypotheses={
             "the factors are independent": factors_are_independent(
                 coding.factors, coding.masses
-            ).holds
+            ).holds,
+            "Eq. 7, with C_Align = d² / (4 ln 2)": mmse_by_information(coding).holds,
         },
         lhs=coding.reward_error,
         rhs=a_tc * np.sqrt(max(0.0, coding.tc) + coding.information_loss),
@@ -217,11 +259,18 @@ def reward_error_by_tc(coding: Coding, *, a_tc: float) -> Outcome:
 
 @reward_error_by_tc.counterexample
 def little_information_large_error() -> Outcome:
-    """Missing a reward of chance 1e-6 loses almost no information, and δ ≈ 2. Here A_TC = 100."""
-    return reward_error_by_tc(hidden_coin(1e-6), a_tc=100)
+    """One process has states of chance 2⁻ᵏ. Merging two rare ones keeps δ near ⅔ and TC at 0,
+    while ε_I falls to 0. That defeats any A_TC, here 100.
+    """
+    return reward_error_by_tc(forgets_a_rare_pair(20), a_tc=100)
 
 
-@claim("audit.lemma-a.2", source="Lemma A.2", status=Status.REPAIRED)
+@claim(
+    "audit.lemma-a.2",
+    source="Lemma A.2",
+    status=Status.REPAIRED,
+    uses=("audit.eq-6", "audit.reward-variance", "audit.eq-7"),
+)
 def reward_error_by_information(coding: Coding) -> Outcome:
     """On finitely many states, the information lost controls the reward error.
 
@@ -233,6 +282,7 @@ def reward_error_by_information(coding: Coding) -> Outcome:
     return Outcome(
         lhs=coding.reward_error,
         rhs=np.sqrt((1 - p) / p) * spread * np.sqrt(coding.information_loss / (4 * np.log(2))),
+        trivial_rhs=np.ptp(coding.rewards),
     )
 
 

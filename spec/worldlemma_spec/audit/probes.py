@@ -5,6 +5,14 @@ Section 3.2 estimates κ from the encoder's Jacobian J at each input, by 128 ran
     κ̂ = max ‖Jv‖ / (min ‖Jv‖ + 1e-8)
 
 J has n columns and singular values σ. The claims that take an `estimate` judge an estimator.
+
+Notation:
+    J, n              the encoder's Jacobian at one input, and its number of columns
+    σ, σ_min, σ_max   its singular values, the smallest and the largest
+    v, ε              a random unit probe, and the step taken along it
+    κ̂                 the probe ratio
+    PR                the participation ratio: about how many singular values are large
+    U                 the directions in which the inputs vary most
 """
 
 from __future__ import annotations
@@ -12,7 +20,7 @@ from __future__ import annotations
 import numpy as np
 
 from worldlemma_spec.outcome import Array, Outcome
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Against, Grade, Status, claim
 
 PROBES = 128
 
@@ -36,7 +44,12 @@ def condition_number(jacobian: Array) -> float:
 
 
 @claim(
-    "audit.probes-printed", source="Sections 3.2, 3.5", status=Status.REFUTED, repair="audit.probes"
+    "audit.probes-printed",
+    source="Sections 3.2, 3.5",
+    status=Status.REFUTED,
+    repair="audit.probes",
+    grade=Grade.FALSE_RESULT,
+    against=Against.SHIPPED,
 )
 def probes_are_conservative(jacobian: Array, estimate: float) -> Outcome:
     """The probe ratio estimates the condition number, and errs on the large side.
@@ -56,7 +69,7 @@ def one_lost_direction() -> Outcome:
     return probes_are_conservative(jacobian, probe_ratio(jacobian))
 
 
-@claim("audit.probes", source="Section 3.2", status=Status.REPAIRED)
+@claim("audit.probes", source="Section 3.2", status=Status.REPAIRED, against=Against.SHIPPED)
 def probes_are_a_lower_bound(jacobian: Array, estimate: float) -> Outcome:
     """The probe ratio is a lower bound on the condition number.
 
@@ -74,7 +87,9 @@ def scaled_isometry() -> Outcome:
     return probes_are_a_lower_bound(3 * np.eye(4), probe_ratio(3 * np.eye(4)))
 
 
-@claim("audit.probe-spread", source="Section 3.2", status=Status.ASYMPTOTIC)
+@claim(
+    "audit.probe-spread", source="Section 3.2", status=Status.ASYMPTOTIC, against=Against.SHIPPED
+)
 def probes_track_participation(jacobian: Array, estimate: float) -> Outcome:
     """What the probe ratio does measure is how many directions carry the signal.
 
@@ -131,7 +146,12 @@ def in_bfloat16() -> Outcome:
     return probes_survive_rounding(64 * 64 * 3, significand_bits=8)
 
 
-@claim("audit.sigma-max", source="Definition 2.1, Section 3.2", status=Status.REPAIRED)
+@claim(
+    "audit.sigma-max",
+    source="Definition 2.1, Section 3.2",
+    status=Status.REPAIRED,
+    against=Against.SHIPPED,
+)
 def local_lipschitz(
     jacobian: Array, estimate: float, *, rtol: float = 1e-6, tol: float = 1e-9
 ) -> Outcome:
@@ -154,7 +174,13 @@ def power_iteration() -> Outcome:
     return local_lipschitz(jacobian, float(np.linalg.norm(jacobian @ v) / np.linalg.norm(v)))
 
 
-@claim("audit.condition", source="Proposition 1, Section 3.2", status=Status.REPAIRED)
+@claim(
+    "audit.condition",
+    source="Proposition 1, Section 3.2",
+    status=Status.REPAIRED,
+    uses=("audit.definition-2.1",),
+    against=Against.SHIPPED,
+)
 def condition_on_the_data(jacobian: Array, directions: Array, estimate: float) -> Outcome:
     """The condition number is measured exactly on the directions in which the inputs vary.
 
@@ -179,7 +205,7 @@ def collapse_is_seen() -> Outcome:
     return condition_on_the_data(np.diag([1e-3, 1, 0])[:2], np.eye(3)[:, :2], estimate=1000)
 
 
-@claim("audit.stable-rank", source="Section 3.2", status=Status.REPAIRED)
+@claim("audit.stable-rank", source="Section 3.2", status=Status.REPAIRED, against=Against.SHIPPED)
 def probes_give_the_stable_rank(jacobian: Array, estimate: float, *, probes: int) -> Outcome:
     """The probes' mean square does estimate something: the stable rank.
 

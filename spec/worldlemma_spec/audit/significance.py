@@ -3,6 +3,13 @@
 The paper supports its bound with held-out coverage, a permutation test, bootstrap intervals, an
 ablation and a comparison of windows. Each needs something of the checkpoints that a training run
 seldom gives. Wherever possible these claims count every case exactly, in place of sampling.
+
+Notation:
+    N          the number of checkpoints in the window
+    gap, RHS   a checkpoint's scaled regret, and the sum of its channels. Its score is gap/RHS
+    β*, β_q    the least factor that covers all checkpoints, or a share q of them
+    p, α       a permutation test's p-value, and its level
+    ρ          Spearman's rank correlation
 """
 
 from __future__ import annotations
@@ -15,7 +22,7 @@ import numpy as np
 
 from worldlemma_spec.audit.calibration import GAPS, RHS, scores, smallest_covering
 from worldlemma_spec.outcome import Array, Outcome
-from worldlemma_spec.statement import Status, claim, uncheckable
+from worldlemma_spec.statement import Against, Grade, Status, claim, uncheckable
 
 Rule = Callable[[Array, Array, float], float]
 """(gaps, RHS, level) to β."""
@@ -45,17 +52,25 @@ def shuffled_share(gaps: Array, rhs: Array) -> float:
 @claim(
     "audit.held-out-printed",
     source="Section 2.3, Table 2",
-    status=Status.REFUTED,
-    repair="audit.held-out",
+    status=Status.PREMISE,
+    uses=("audit.beta-quantile", "audit.exchangeability"),
 )
 def quantile_covers_new_checkpoints(gaps: Array, rhs: Array, level: float) -> Outcome:
     """Calibrated on a window and held fixed, β_q covers a share q of new checkpoints.
 
         q ≤ the chance of covering a new checkpoint
 
-    Even for exchangeable checkpoints, the k-th smallest of N scores covers only k/(N + 1).
+    Using β_q on held-out checkpoints takes this for granted, though the paper never states it.
+    Even for exchangeable checkpoints, the k-th smallest of N distinct scores covers only
+    k/(N + 1). audit.held-out has the rank that does cover q.
     """
     return Outcome(lhs=level, rhs=held_out_coverage(gaps, rhs, level, smallest_covering))
+
+
+@quantile_covers_new_checkpoints.example
+def equal_scores() -> Outcome:
+    """If every checkpoint has the same score, any quantile covers them all."""
+    return quantile_covers_new_checkpoints(np.ones(11), np.ones(11), 0.9)
 
 
 @quantile_covers_new_checkpoints.counterexample
@@ -64,7 +79,13 @@ def ten_checkpoints() -> Outcome:
     return quantile_covers_new_checkpoints(np.arange(1.0, 12), np.ones(11), 0.9)
 
 
-@claim("audit.held-out", source="Section 2.3", status=Status.REPAIRED)
+@claim(
+    "audit.held-out",
+    source="Section 2.3",
+    status=Status.REPAIRED,
+    uses=("audit.exchangeability",),
+    against=Against.SHIPPED,
+)
 def conformal_coverage(gaps: Array, rhs: Array, level: float, *, rule: Rule = conformal) -> Outcome:
     """The split-conformal β covers a new, exchangeable checkpoint with chance at least q.
 
@@ -112,7 +133,13 @@ def drifting_scores() -> Outcome:
     return late_is_like_early(np.exp(0.3 * np.arange(11) + 0.3 * noise))
 
 
-@claim("audit.permutation-p", source="Section 3.5", status=Status.REPAIRED)
+@claim(
+    "audit.permutation-p",
+    source="Section 3.5",
+    status=Status.REPAIRED,
+    uses=("audit.beta-star",),
+    against=Against.SHIPPED,
+)
 def exact_permutation_p(gaps: Array, rhs: Array, p: float) -> Outcome:
     """The permutation test needs no sampling.
 
@@ -141,6 +168,7 @@ def by_the_product() -> Outcome:
     source="Section 3.5",
     status=Status.REFUTED,
     repair="audit.permutation",
+    grade=Grade.MISSING_HYPOTHESIS,
 )
 def small_p_rules_out_chance(gaps: Array, rhs: Array) -> Outcome:
     """A small permutation p rules out a spurious alignment.
@@ -149,7 +177,8 @@ def small_p_rules_out_chance(gaps: Array, rhs: Array) -> Outcome:
 
     `gaps` and `rhs` hold one pair of independent series in each row.
 
-    Shuffling also destroys the order in time, so two series that share only a trend pass.
+    The checkpoints must be exchangeable. Shuffling also destroys their order in time, so two
+    series that share only a trend pass.
     """
     p_values = np.array([shuffled_share(*run) for run in zip(gaps, rhs, strict=True)])
     return Outcome(lhs=np.mean(p_values <= 0.05), rhs=0.05)
@@ -163,7 +192,13 @@ def shared_trend() -> Outcome:
     return small_p_rules_out_chance(gaps, rhs)
 
 
-@claim("audit.permutation", source="Section 3.5", status=Status.REPAIRED)
+@claim(
+    "audit.permutation",
+    source="Section 3.5",
+    status=Status.REPAIRED,
+    uses=("audit.exchangeability", "audit.permutation-p"),
+    against=Against.SHIPPED,
+)
 def permutation_test_is_valid(
     gaps: Array,
     rhs: Array,
@@ -225,18 +260,26 @@ def _coverage(gaps: Array, rhs: Array, beta: float) -> float:
 
 
 @claim(
-    "audit.ablation-printed", source="Section 3.5", status=Status.REFUTED, repair="audit.ablation"
+    "audit.ablation-printed",
+    source="Section 3.5",
+    status=Status.REFUTED,
+    repair="audit.ablation",
+    grade=Grade.FALSE_RESULT,
 )
 def lost_coverage_shows_necessity(gaps: Array, others: Array, channel: Array) -> Outcome:
     """If coverage falls when a channel is left out, that channel is necessary.
 
-        leaving out a channel that says nothing about the gap keeps the coverage at β*
+        leaving out a channel that the others make redundant keeps the coverage at β*
 
-    At a fixed β, dropping any positive term lowers the bound, so a useless channel passes too.
+    At a fixed β, dropping any positive term lowers the bound, so a useless channel passes too. For
+    the same reason it raises β*, which is the paper's other argument.
     """
     beta = smallest_covering(gaps, others + channel)
     return Outcome(
-        hypotheses={"the channel is the same at every checkpoint": np.ptp(channel) == 0},
+        hypotheses={
+            "the other channels alone give the gap exactly": np.array_equal(others, gaps),
+            "the channel is scaled to [0, 1]": (channel.min(), channel.max()) == (0, 1),
+        },
         lhs=_coverage(gaps, others, beta),
         relation="==",
         rhs=_coverage(gaps, others + channel, beta),
@@ -244,12 +287,12 @@ def lost_coverage_shows_necessity(gaps: Array, others: Array, channel: Array) ->
 
 
 @lost_coverage_shows_necessity.counterexample
-def constant_channel() -> Outcome:
-    """The other channels equal the gap exactly. Leaving out a constant cuts coverage to 25%."""
-    return lost_coverage_shows_necessity(GAPS, others=GAPS, channel=np.ones(4))
+def channel_that_only_loosens() -> Outcome:
+    """The other channels equal the gap. Leaving out a third still cuts the coverage to 25%."""
+    return lost_coverage_shows_necessity(GAPS, others=GAPS, channel=np.array([0.5, 1, 0.7, 0]))
 
 
-@claim("audit.ablation", source="Section 3.5", status=Status.REPAIRED)
+@claim("audit.ablation", source="Section 3.5", status=Status.REPAIRED, against=Against.SHIPPED)
 def ablation_cannot_help(gaps: Array, rhs: Array, beta: float, without: float) -> Outcome:
     """At a fixed β, leaving a channel out can never raise coverage.
 
@@ -267,7 +310,13 @@ def channel_off_where_it_matters() -> Outcome:
     return ablation_cannot_help(GAPS, RHS, 0.5, without)
 
 
-@claim("audit.windows", source="Section C.2", status=Status.REPAIRED)
+@claim(
+    "audit.windows",
+    source="Section C.2",
+    status=Status.REPAIRED,
+    uses=("audit.beta-star",),
+    against=Against.SHIPPED,
+)
 def overlapping_windows_agree(
     gaps: Array,
     rhs: Array,

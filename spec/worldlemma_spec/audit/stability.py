@@ -1,8 +1,18 @@
 """The main theorem
 
-Theorem 2.5 replaces the errors δ and w of the previous section with three proxies that can be
-measured: distortion κ, total correlation TC and local equivariance error LEE. The exchange rests
-on two premises, Eqs. 3 and 5. L_F is the global equivariance defect.
+Theorem 2.5 replaces the errors δ and w of the previous chapter with three proxies that can be
+measured. The exchange rests on two premises, Eqs. 3 and 5.
+
+Notation:
+    gap, γ        what the lifted policy π loses from the worst start, and the discount
+    δ, w, e       the model's errors in reward, in transition, and in one whole step
+    L̃             the Lipschitz constant of the model's optimal values
+    κ             the encoder's geometric distortion
+    TC            the total correlation of the latent's units
+    LEE, L_F      the local equivariance error, and the global equivariance defect
+    A_TC, A_LEE   the constants of Eq. 3
+    C_κ, C_F      the constants of Eq. 5
+    β, β_nat      all the constants folded into one: corrected, and as printed
 """
 
 from __future__ import annotations
@@ -13,9 +23,9 @@ import numpy as np
 
 from worldlemma_spec.abstraction import Abstraction
 from worldlemma_spec.audit.value import FIRST_ACTION, aliased_rewards, blurred_moves
-from worldlemma_spec.mdp import deterministic_mdp
+from worldlemma_spec.mdp import deterministic_mdp, value_range
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Against, Status, claim
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,12 @@ class Bridges:
         return 2 * max(slope * self.c_kappa, self.a_tc, slope * self.c_f * self.a_lee)
 
 
-@claim("audit.eq-3", source="Eq. 3", status=Status.PREMISE)
+@claim(
+    "audit.eq-3",
+    source="Eq. 3",
+    status=Status.PREMISE,
+    uses=("audit.lemma-a.2-printed", "audit.lemma-a.4-printed"),
+)
 def proxies_bound_the_errors(case: Abstraction, proxies: Proxies, bridges: Bridges) -> Outcome:
     """TC bounds the reward error, and LEE the equivariance defect.
 
@@ -108,40 +123,87 @@ def same_encoder_worse_model() -> Outcome:
 
 @claim(
     "audit.theorem-2.5-printed",
-    source="Theorem 2.5, Sections 3.3 and 5",
-    status=Status.REFUTED,
-    repair="audit.theorem-2.5",
+    source="Theorem 2.5",
+    status=Status.AS_PRINTED,
+    uses=("audit.assumption-2.4", "audit.value-gap-printed", "audit.eq-3", "audit.eq-5"),
+    against=Against.TRAINED,
 )
-def one_beta_for_all_encoders(
-    case: Abstraction, policy: Array, proxies: Proxies, bridges: Bridges, *, beta: float
+def printed_stability_bound(
+    case: Abstraction, policy: Array, proxies: Proxies, bridges: Bridges
 ) -> Outcome:
-    """Small proxies imply a small gap, with one β for the MDP.
+    """With the constant that its proof defines, the proxies bound the gap.
 
-        gap ≤ β (κ + TC + LEE) / (1 − γ)
+        gap ≤ β_nat (κ + TC + LEE) / (1 − γ)
+        β_nat = 2 max(γ L̃ C_κ, A_TC, γ L̃ C_F A_LEE) / (1 − γ)
 
-    β depends on the encoder and on the model, through L̃ and the unstated Eq. 5, so it cannot be
-    held fixed across checkpoints. Shrinking the latent sends κ to 0 and leaves the gap as it was.
+    β_nat is made of Eq. 5's constants, so Eq. 5 is a hypothesis, though only the proof names it.
+    The proof goes through the false Eq. 4, but the result follows from audit.theorem-2.5. It is
+    loose by a factor of 1/(1 − γ).
     """
+    sharp = stability_bound(case, policy, proxies, bridges)
     return Outcome(
         hypotheses={
             "π lifts an optimal latent policy": case.is_optimal_lift(policy),
-            "Eq. 3": proxies_bound_the_errors(case, proxies, bridges).holds,
+            "Eqs. 3 and 5": not {"Eq. 3", "Eq. 5"} & set(sharp.unmet),
         },
+        lhs=case.gap(policy),
+        rhs=bridges.beta(case) * proxies.total / (1 - case.gamma) ** 2,
+        trivial_rhs=value_range(case.mdp),
+        tol=1e-8,
+    )
+
+
+@printed_stability_bound.example
+def shrunken_latent() -> Outcome:
+    """φ = s/1000 makes κ a thousand times smaller and L̃ as much larger: gap 0.18, bound 1.8."""
+    case = blurred_moves(scale=1e-3, blur=0.01)
+    return printed_stability_bound(case, FIRST_ACTION, Proxies(1e-3), Bridges(c_kappa=0.01))
+
+
+@claim(
+    "audit.fixed-beta",
+    source="Sections 2.3, 3.3 and 5",
+    status=Status.PREMISE,
+    uses=("audit.theorem-2.5-printed",),
+)
+def one_beta_for_all_checkpoints(
+    case: Abstraction, policy: Array, proxies: Proxies, *, beta: float
+) -> Outcome:
+    """One β, calibrated once, serves every checkpoint.
+
+        gap ≤ β (κ + TC + LEE) / (1 − γ),    with β held fixed
+
+    The protocol assumes this, and so does "small proxies imply a small gap". Theorem 2.5 does not
+    give it: its β depends on the encoder through L̃, and on the model through Eq. 5.
+    """
+    return Outcome(
+        hypotheses={"π lifts an optimal latent policy": case.is_optimal_lift(policy)},
         lhs=case.gap(policy),
         rhs=beta * proxies.total / (1 - case.gamma),
     )
 
 
-@one_beta_for_all_encoders.counterexample
-def shrunken_latent() -> Outcome:
-    """The proof's β for φ = s is 1.8. With φ = s/1000 the bound is 0.018 and the gap still 1.8."""
-    bridges = Bridges(c_kappa=0.1)
-    beta = bridges.beta(blurred_moves()) / (1 - 0.9)
-    shrunken = blurred_moves(scale=1e-3)
-    return one_beta_for_all_encoders(shrunken, FIRST_ACTION, Proxies(1e-3), bridges, beta=beta)
+@one_beta_for_all_checkpoints.example
+def where_it_was_calibrated() -> Outcome:
+    """φ = s, and a model that is wrong by 0.01. The proof's β_nat is 0.18."""
+    case = blurred_moves(blur=0.01)
+    return one_beta_for_all_checkpoints(case, FIRST_ACTION, Proxies(kappa=1), beta=0.18)
 
 
-@claim("audit.theorem-2.5", source="Theorem 2.5", status=Status.REPAIRED)
+@one_beta_for_all_checkpoints.counterexample
+def after_the_latent_shrinks() -> Outcome:
+    """At that β, φ = s/100 has the same gap of 0.18, and a bound of 0.018."""
+    case = blurred_moves(scale=0.01, blur=0.01)
+    return one_beta_for_all_checkpoints(case, FIRST_ACTION, Proxies(kappa=0.01), beta=0.18)
+
+
+@claim(
+    "audit.theorem-2.5",
+    source="Theorem 2.5",
+    status=Status.REPAIRED,
+    uses=("audit.value-gap", "audit.eq-3", "audit.eq-5"),
+    against=Against.TRAINED,
+)
 def stability_bound(
     case: Abstraction, policy: Array, proxies: Proxies, bridges: Bridges
 ) -> Outcome:
@@ -160,6 +222,7 @@ def stability_bound(
         },
         lhs=case.gap(policy),
         rhs=bridges.beta(case) * proxies.total / (1 - case.gamma),
+        trivial_rhs=value_range(case.mdp),
         tol=1e-8,
     )
 
@@ -183,7 +246,7 @@ def through_lee() -> Outcome:
     return stability_bound(blurred_moves(), FIRST_ACTION, proxies, bridges)
 
 
-@stability_bound.proof
+@stability_bound.proof("only the folding of the constants")
 def folding_the_constants() -> Outcome:
     """Substituting the premises gives one coefficient for each proxy; β is the largest."""
     import sympy
@@ -205,15 +268,15 @@ def folding_the_constants() -> Outcome:
 @claim(
     "audit.bisimulation-limit-printed",
     source="Sections 2.5 and 4",
-    status=Status.REFUTED,
-    repair="audit.bisimulation-limit",
+    status=Status.PREMISE,
 )
 def undistorted_is_optimal(case: Abstraction, policy: Array, proxies: Proxies) -> Outcome:
     """With no distortion and no equivariance defect, the bound recovers bisimulation.
 
         κ = 1 and L_F = 0  ⇒  gap = 0
 
-    A perfect encoder can sit under a wrong transition model.
+    This holds for the abstract MDP that an isometric encoder induces, which is the paper's. It
+    is a premise of applying the bound to a learned model, which can be wrong under any encoder.
     """
     return Outcome(
         hypotheses={
@@ -226,13 +289,26 @@ def undistorted_is_optimal(case: Abstraction, policy: Array, proxies: Proxies) -
     )
 
 
+@undistorted_is_optimal.example
+def induced_model() -> Outcome:
+    """φ is the identity, the group is trivial, and the model is the MDP itself."""
+    exact = Abstraction.averaged(blurred_moves().mdp, labels=[0, 1], points=[0, 1])
+    return undistorted_is_optimal(exact, exact.optimal_lift(), Proxies(kappa=1))
+
+
 @undistorted_is_optimal.counterexample
-def identity_encoder() -> Outcome:
-    """φ is the identity and the group is trivial, yet the model's blur costs 1.8."""
+def learned_model() -> Outcome:
+    """The same encoder, under a model that blurs the two actions. That costs 1.8."""
     return undistorted_is_optimal(blurred_moves(), FIRST_ACTION, Proxies(kappa=1))
 
 
-@claim("audit.bisimulation-limit", source="Sections 2.5 and 4", status=Status.REPAIRED)
+@claim(
+    "audit.bisimulation-limit",
+    source="Sections 2.5 and 4",
+    status=Status.REPAIRED,
+    uses=("audit.value-gap",),
+    against=Against.SHIPPED,
+)
 def exact_is_optimal(case: Abstraction, policy: Array) -> Outcome:
     """A model with no reward error and no transition error loses nothing.
 

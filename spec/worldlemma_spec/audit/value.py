@@ -1,14 +1,20 @@
 """The value gap
 
-How much return is lost by planning in a latent model? These are the steps of Appendix A.2. The
-encoder φ sends states to latents, where the model has rewards r̃, moves P̃ and optimal values Ṽ*.
+How much return is lost by planning in a latent model? These are the steps of Appendix A.2.
 
-    δ   = max |r(s,a) − r̃(φs,a)|                reward error
-    w   = max W₁(law of φ(s′), P̃(· | φs,a))     transition error
-    L̃   = Lipschitz constant of Ṽ*
-    e   = δ + γ L̃ w                             error of one step
-    Δ   = max |V*(s) − Ṽ*(φs)|                  value error
-    gap = max (V*(s) − V^π(s))                  at least J(π*) − J(π), from any start
+Notation:
+    s, t, a                        states, and an action
+    r, P, γ                        the reward, the law of the next state, and the discount
+    V*, V^π                        the optimal value, and the value of the policy π
+    L_r, L_P, L_V                  the Lipschitz constants of r, of P (in W₁) and of V*
+    φ                          the encoder, from states to latents. A lifted policy acts on φs alone
+    r̃, P̃, Ṽ*                       the latent model's rewards, moves and optimal values
+    L̃                              the Lipschitz constant of Ṽ*
+    δ = max |r(s, a) − r̃(φs, a)|   the reward error
+    w                              the transition error: the largest W₁ from the law of φ(s′) to P̃
+    e = δ + γ L̃ w                  the error of one step
+    Δ = max |V*(s) − Ṽ*(φs)|       the value error
+    gap = max (V*(s) − V^π(s))     what π loses, from the worst start
 """
 
 from __future__ import annotations
@@ -22,10 +28,12 @@ from worldlemma_spec.mdp import (
     action_values,
     deterministic_mdp,
     optimal_values,
+    policy_chain,
     policy_values,
+    value_range,
 )
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Against, Grade, Status, claim
 from worldlemma_spec.transport import euclidean_distances
 
 FIRST_ACTION = np.array([[1.0, 0.0], [1.0, 0.0]])
@@ -38,10 +46,10 @@ def aliased_rewards(weight: float = 0.5) -> Abstraction:
     return Abstraction.averaged(mdp, labels=[0, 0], points=[0], weights=[weight, 1 - weight])
 
 
-def blurred_moves(scale: float = 1.0) -> Abstraction:
-    """r = s, φ = scale · s. The actions reach state 1 with chance 0.4 and 0.6; the model says ½."""
+def blurred_moves(scale: float = 1.0, blur: float = 0.1) -> Abstraction:
+    """r = s, φ = scale · s. The actions reach state 1 with chance ½ ∓ blur; the model says ½."""
     rewards = np.array([[0.0, 0.0], [1.0, 1.0]])
-    mdp = FiniteMDP(np.array([[[0.6, 0.4], [0.4, 0.6]]] * 2), rewards, gamma=0.9)
+    mdp = FiniteMDP(0.5 + blur * np.array([[[1, -1], [-1, 1]]] * 2), rewards, gamma=0.9)
     model = FiniteMDP(np.full((2, 2, 2), 0.5), rewards, gamma=0.9)
     return Abstraction(mdp, np.array([0, 1]), np.array([0.0, scale]), model)
 
@@ -84,20 +92,29 @@ def leaking_reward() -> Outcome:
     return lipschitz_values(mdp, euclidean_distances([0, 1]))
 
 
-@claim("audit.eq-2-visited", source="A.2, step (i)", status=Status.REFUTED, repair="audit.eq-2")
-def lipschitz_values_where_visited(mdp: FiniteMDP, distances: Array, visited: Labels) -> Outcome:
+@claim(
+    "audit.eq-2-visited",
+    source="A.2, step (i)",
+    status=Status.REFUTED,
+    repair="audit.eq-2",
+    grade=Grade.MISSING_HYPOTHESIS,
+)
+def lipschitz_values_where_visited(case: Abstraction, distances: Array, visited: Labels) -> Outcome:
     """Eq. 2 holds with constants taken over the visited states alone.
 
-        L_V ≤ L_r / (1 − γ L_P),    all three over the states that the policy visits
+        L_V ≤ L_r / (1 − γ L_P),    all three over the states that π visits
 
-    V* also depends on the states that the policy avoids.
+    π lifts an optimal latent policy, as in the paper's proof.
+
+    V* also depends on the states that π avoids. Section 2.1 has it right, with all states.
     """
+    mdp = case.mdp
     l_r, l_p, l_v = lipschitz_constants(mdp, distances, among=visited)
-    stays = mdp.transitions[visited][..., visited].sum(axis=-1) > 1 - 1e-9
+    moves = policy_chain(mdp, case.optimal_lift()).transitions[visited, 0]
     return Outcome(
         hypotheses={
             "γ L_P < 1": mdp.gamma * l_p < 1,
-            "some policy never leaves the visited states": stays.any(axis=1).all(),
+            "π never leaves the visited states": np.allclose(moves[:, visited].sum(axis=-1), 1),
         },
         lhs=l_v,
         rhs=l_r / (1 - mdp.gamma * l_p) if mdp.gamma * l_p < 1 else np.inf,
@@ -106,9 +123,13 @@ def lipschitz_values_where_visited(mdp: FiniteMDP, distances: Array, visited: La
 
 @lipschitz_values_where_visited.counterexample
 def unused_exit() -> Outcome:
-    """Two visited states pay nothing, so L_r = 0. An unused action makes one of them worth 9."""
-    mdp = deterministic_mdp([[0, 2], [1, 3], [2, 2], [3, 3]], [[0, 0]] * 3 + [[1, 1]], gamma=0.9)
-    return lipschitz_values_where_visited(mdp, euclidean_distances([0, 1, 2, 3]), np.array([0, 1]))
+    """Two visited states pay 0.1 for staying, so L_r = 0. An exit that the model cannot see makes
+    one of them worth 9, and the other is worth 1.
+    """
+    rewards = np.array([[0.1, 0], [0.1, 0], [0, 0], [1, 1]])
+    mdp = deterministic_mdp([[0, 2], [1, 3], [2, 2], [3, 3]], rewards, gamma=0.9)
+    blind = Abstraction.averaged(mdp, labels=[0, 0, 0, 0], points=[0])
+    return lipschitz_values_where_visited(blind, euclidean_distances(range(4)), np.array([0, 1]))
 
 
 @claim("audit.transition-error", source="A.2, step (iii)", status=Status.AS_PRINTED)
@@ -133,7 +154,13 @@ def two_latents() -> Outcome:
     return transition_error(blurred_moves())
 
 
-@claim("audit.value-error", source="A.2, step (iii)", status=Status.AS_PRINTED)
+@claim(
+    "audit.value-error",
+    source="A.2, step (iii)",
+    status=Status.AS_PRINTED,
+    uses=("audit.transition-error",),
+    against=Against.TRAINED,
+)
 def value_error(case: Abstraction) -> Outcome:
     """The model's optimal values are wrong by at most one step's error times the horizon.
 
@@ -141,7 +168,12 @@ def value_error(case: Abstraction) -> Outcome:
 
     Comparing the two Bellman equations gives Δ ≤ e + γΔ.
     """
-    return Outcome(lhs=case.value_error, rhs=case.error / (1 - case.gamma), tol=1e-8)
+    return Outcome(
+        lhs=case.value_error,
+        rhs=case.error / (1 - case.gamma),
+        trivial_rhs=value_range(case.mdp, case.model),
+        tol=1e-8,
+    )
 
 
 @value_error.tight
@@ -156,7 +188,7 @@ def value_error_from_moves() -> Outcome:
     return value_error(blurred_moves())
 
 
-@value_error.proof
+@value_error.proof("only the last step, which solves the recursion")
 def recursion() -> Outcome:
     """e/(1 − γ) is the fixed point of Δ = e + γΔ, which the iterates approach as γⁿ."""
     import sympy
@@ -171,14 +203,20 @@ def recursion() -> Outcome:
     )
 
 
-@claim("audit.eq-4-printed", source="Eq. 4", status=Status.REFUTED, repair="audit.eq-4")
+@claim(
+    "audit.eq-4-printed",
+    source="Eq. 4",
+    status=Status.REFUTED,
+    repair="audit.eq-4",
+    grade=Grade.FALSE_RESULT,
+)
 def gap_by_value_error(case: Abstraction, policy: Array, *, c_0: float = 2.0) -> Outcome:
     """The lifted policy's gap is bounded by the value error.
 
         gap ≤ C₀ Δ / (1 − γ)
 
     The cited result needs a policy that is greedy in the true MDP. The lifted policy is greedy in
-    the model, and no C₀ covers it.
+    the model, and no C₀ covers it. The theorem survives by another route, audit.value-gap.
     """
     return Outcome(
         hypotheses={"π lifts an optimal latent policy": case.is_optimal_lift(policy)},
@@ -193,7 +231,7 @@ def rare_state() -> Outcome:
     return gap_by_value_error(aliased_rewards(weight=0.999), FIRST_ACTION)
 
 
-@claim("audit.eq-4", source="Eq. 4", status=Status.REPAIRED)
+@claim("audit.eq-4", source="Eq. 4", status=Status.REPAIRED, against=Against.SHIPPED)
 def greedy_gap(mdp: FiniteMDP, estimate: Array, policy: Array) -> Outcome:
     """Acting greedily on nearly right values, with the true P and r, loses little.
 
@@ -207,6 +245,7 @@ def greedy_gap(mdp: FiniteMDP, estimate: Array, policy: Array) -> Outcome:
         hypotheses={"π is greedy for V̂ in the true MDP": np.all(chosen >= q.max(axis=1) - 1e-12)},
         lhs=(best - policy_values(mdp, policy)).max(),
         rhs=2 * mdp.gamma * np.abs(best - estimate).max() / (1 - mdp.gamma),
+        trivial_rhs=value_range(mdp),
         tol=1e-8,
     )
 
@@ -219,14 +258,22 @@ def tie_goes_to_staying() -> Outcome:
 
 
 @claim(
-    "audit.assumption-2.4", source="Assumption 2.4", status=Status.REFUTED, repair="audit.value-gap"
+    "audit.assumption-2.4",
+    source="Assumption 2.4",
+    status=Status.REFUTED,
+    repair="audit.value-gap",
+    grade=Grade.MISSING_HYPOTHESIS,
 )
 def gap_of_any_lift(case: Abstraction, policy: Array) -> Outcome:
     """The bound covers the lift of any latent policy.
 
         gap ≤ 2e / (1 − γ)²    for every π(a | s) = π̃(a | φs)
 
-    The latent policy must be optimal in the model. Only the appendix says so.
+    This is the step of the proof that Theorem 2.5 rests on. With one state, κ, TC and LEE are 0
+    too, so the theorem's own bound is 0 whatever β.
+
+    The latent policy must be optimal in the model. The assumption omits that, and the appendix
+    adds it.
     """
     return Outcome(
         hypotheses={"π lifts a latent policy": case.is_lift(policy)},
@@ -242,7 +289,13 @@ def exact_model_bad_policy() -> Outcome:
     return gap_of_any_lift(exact, np.array([[1.0, 0.0]]))
 
 
-@claim("audit.value-gap-printed", source="A.2, step (iv)", status=Status.AS_PRINTED)
+@claim(
+    "audit.value-gap-printed",
+    source="A.2, step (iv)",
+    status=Status.AS_PRINTED,
+    uses=("audit.eq-4-printed", "audit.value-error"),
+    against=Against.SHIPPED,
+)
 def printed_value_gap(case: Abstraction, policy: Array) -> Outcome:
     """The gap is at most twice one step's error times the horizon squared.
 
@@ -255,17 +308,24 @@ def printed_value_gap(case: Abstraction, policy: Array) -> Outcome:
         hypotheses={"π lifts an optimal latent policy": case.is_optimal_lift(policy)},
         lhs=case.gap(policy),
         rhs=2 * case.error / (1 - case.gamma) ** 2,
+        trivial_rhs=value_range(case.mdp),
         tol=1e-8,
     )
 
 
 @printed_value_gap.example
 def ten_times_too_large() -> Outcome:
-    """In the worst case there is, the gap is 10 and this bound is 100."""
-    return printed_value_gap(aliased_rewards(), FIRST_ACTION)
+    """The model cannot tell a chance of 0.49 from 0.51: the gap is 0.18, and this bound 1.8."""
+    return printed_value_gap(blurred_moves(blur=0.01), FIRST_ACTION)
 
 
-@claim("audit.value-gap", source="A.2, step (iv)", status=Status.REPAIRED)
+@claim(
+    "audit.value-gap",
+    source="A.2, step (iv)",
+    status=Status.REPAIRED,
+    uses=("audit.value-error",),
+    against=Against.TRAINED,
+)
 def value_gap(case: Abstraction, policy: Array) -> Outcome:
     """The gap is at most twice one step's error times the horizon.
 
@@ -279,6 +339,7 @@ def value_gap(case: Abstraction, policy: Array) -> Outcome:
         hypotheses={"π lifts an optimal latent policy": case.is_optimal_lift(policy)},
         lhs=case.gap(policy),
         rhs=2 * case.error / (1 - case.gamma),
+        trivial_rhs=value_range(case.mdp),
         tol=1e-8,
     )
 

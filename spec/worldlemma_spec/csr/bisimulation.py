@@ -7,6 +7,15 @@ The metric d is the fixed point of the operator
 
 where r_sa is the law of the reward and P_sa the law of the next state. A claim that takes a
 computed d also takes `error`, the most by which that d may miss the fixed point.
+
+Notation:
+    s, t, a        states, and an action
+    r_sa, P_sa     the laws of the reward and of the next state
+    W_p(x)         the Wasserstein distance of order p, with x as the distance between points
+    c_R, c_T       the weights on rewards and on transitions
+    T, d           the operator, and its fixed point
+    d̂              the metric of a learned model
+    r_min, r_max   the least and the greatest reward
 """
 
 from __future__ import annotations
@@ -22,39 +31,41 @@ from worldlemma_spec.csr.reference import (
     reference_operator,
     reward_gaps,
 )
-from worldlemma_spec.mdp import FiniteMDP
+from worldlemma_spec.mdp import FiniteMDP, deterministic_mdp
 from worldlemma_spec.outcome import Array, Outcome
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Against, Grade, Status, claim
 
 
-@claim(
-    "csr.definition-1-printed",
-    source="Definition 1",
-    status=Status.REFUTED,
-    repair="csr.definition-1",
-)
+@claim("csr.definition-1-printed", source="Definition 1", status=Status.AS_PRINTED)
 def equal_laws_printed(mdp: FiniteMDP) -> Outcome:
-    """Bisimilar states have the same law of the next state.
+    """States with the same laws of reward and of the next state are bisimilar.
 
-        s bisimilar to t  ⇒  P(· | s, a) = P(· | t, a)    for every action a
+        r_sa = r_ta  and  P_sa = P_ta  for all a    ⇒    s is bisimilar to t
 
     The paper compares a state with F⁻¹(o), the state behind an observation; a noisy F has no
     inverse, so this compares two states.
 
-    Equal laws are stricter than bisimilarity, which asks only for equal chances of entering
-    each class of bisimilar states.
+    The definition is stricter than a distance of zero. Two absorbing states with the same reward
+    are bisimilar, yet each leads only to itself.
     """
-    s, t = np.nonzero(bisimilar(mdp))
-    return Outcome(lhs=mdp.transitions[s], relation="==", rhs=mdp.transitions[t])
+    laws = np.concatenate([mdp.reward_laws[1], mdp.transitions], axis=-1)
+    alike = (laws[:, None] == laws).all(axis=(2, 3))
+    return Outcome(lhs=bisimilar(mdp)[alike], relation="==", rhs=1)
 
 
-@equal_laws_printed.counterexample
-def equal_absorbing_states() -> Outcome:
-    """Two absorbing states with the same reward are bisimilar, yet each leads only to itself."""
-    return equal_laws_printed(absorbing(1, 1))
+@equal_laws_printed.example
+def two_ways_into_one_state() -> Outcome:
+    """Two states pay 1, and both move to a third that pays nothing."""
+    return equal_laws_printed(deterministic_mdp([[2], [2], [2]], [[1], [1], [0]], 0.9))
 
 
-@claim("csr.definition-1", source="Definitions 1, 2", status=Status.REPAIRED)
+@claim(
+    "csr.definition-1",
+    source="Definitions 1, 2",
+    status=Status.REPAIRED,
+    uses=("csr.definition-2",),
+    against=Against.SHIPPED,
+)
 def bisimilar_states_coincide(mdp: FiniteMDP, d: Array, *, error: float = EXACT) -> Outcome:
     """Bisimilar states are at distance zero.
 
@@ -78,6 +89,7 @@ def two_of_three_are_bisimilar() -> Outcome:
     source="Definition 2, Eq. 9, 12",
     status=Status.REFUTED,
     repair="csr.definition-2",
+    grade=Grade.SLIP,
 )
 def separation_printed(mdp: FiniteMDP, d: Array, *, c_r: float, c_t: float) -> Outcome:
     """With rewards measured by d itself, a distance of zero means bisimilarity.
@@ -109,7 +121,13 @@ def zero_solves_it() -> Outcome:
     return separation_printed(absorbing(0, 1), np.zeros((2, 2)), c_r=C_R, c_t=C_T)
 
 
-@claim("csr.definition-2", source="Definition 2, Eq. 9, 12", status=Status.REPAIRED)
+@claim(
+    "csr.definition-2",
+    source="Definition 2, Eq. 9, 12",
+    status=Status.REPAIRED,
+    uses=("csr.definition-3",),
+    against=Against.SHIPPED,
+)
 def fixed_point(
     mdp: FiniteMDP, d: Array, *, c_r: float, c_t: float, p: float = 1, error: float = EXACT
 ) -> Outcome:
@@ -137,7 +155,13 @@ def equal_means_different_laws() -> Outcome:
     return fixed_point(mdp, np.array([[0, 0.25], [0.25, 0]]), c_r=C_R, c_t=C_T)
 
 
-@claim("csr.definition-2-separation", source="Definition 2", status=Status.REPAIRED)
+@claim(
+    "csr.definition-2-separation",
+    source="Definition 2",
+    status=Status.REPAIRED,
+    uses=("csr.definition-2",),
+    against=Against.SHIPPED,
+)
 def separation(mdp: FiniteMDP, d: Array, *, c_r: float, c_t: float) -> Outcome:
     """Only bisimilar states are at distance zero.
 
@@ -159,7 +183,13 @@ def a_single_reward_separates() -> Outcome:
     return separation(drop(), reference_metric(drop(), c_r=C_R, c_t=C_T), c_r=C_R, c_t=C_T)
 
 
-@claim("csr.definition-2-pseudometric", source="Definition 2", status=Status.REPAIRED)
+@claim(
+    "csr.definition-2-pseudometric",
+    source="Definition 2",
+    status=Status.REPAIRED,
+    uses=("csr.definition-2", "csr.eq-37"),
+    against=Against.SHIPPED,
+)
 def pseudometric(d: Array, *, error: float = EXACT) -> Outcome:
     """d is a pseudometric: distinct states may be at distance zero.
 
@@ -176,7 +206,13 @@ def three_rewards_in_a_row() -> Outcome:
     return pseudometric(reference_metric(absorbing(0, 0.25, 1), c_r=C_R, c_t=C_T))
 
 
-@claim("csr.definition-2-scale", source="Definition 2", status=Status.REPAIRED)
+@claim(
+    "csr.definition-2-scale",
+    source="Definition 2",
+    status=Status.REPAIRED,
+    uses=("csr.definition-2",),
+    against=Against.SHIPPED,
+)
 def linear_in_reward(d: Array, scaled: Array, *, factor: float, error: float = EXACT) -> Outcome:
     """c_R only sets the unit of distance.
 
@@ -195,7 +231,13 @@ def weights_that_sum_past_one() -> Outcome:
     return linear_in_reward(d, scaled, factor=3 / C_R)
 
 
-@claim("csr.definition-2-order", source="Definition 2, Lemma 1", status=Status.REPAIRED)
+@claim(
+    "csr.definition-2-order",
+    source="Definition 2, Lemma 1",
+    status=Status.REPAIRED,
+    uses=("csr.definition-2", "csr.lemma-1"),
+    against=Against.SHIPPED,
+)
 def grows_with_order(
     d_p: Array, d_q: Array, *, p: float, q: float, error: float = EXACT
 ) -> Outcome:
@@ -215,7 +257,13 @@ def certain_moves_ignore_the_order() -> Outcome:
     return grows_with_order(d_1, d_3, p=1, q=3)
 
 
-@claim("csr.lemma-8", source="Lemma 8", status=Status.AS_PRINTED)
+@claim(
+    "csr.lemma-8",
+    source="Lemma 8",
+    status=Status.AS_PRINTED,
+    uses=("csr.definition-2", "csr.lemma-2"),
+    against=Against.SHIPPED,
+)
 def bounded_diameter(
     mdp: FiniteMDP, d: Array, *, c_r: float, c_t: float, error: float = EXACT
 ) -> Outcome:
@@ -240,7 +288,13 @@ def best_and_worst_for_ever() -> Outcome:
     return bounded_diameter(mdp, reference_metric(mdp, c_r=C_R, c_t=C_T), c_r=C_R, c_t=C_T)
 
 
-@claim("csr.lemma-4", source="Lemma 4", status=Status.REPAIRED)
+@claim(
+    "csr.lemma-4",
+    source="Lemma 4",
+    status=Status.REPAIRED,
+    uses=("csr.lemma-8",),
+    against=Against.SHIPPED,
+)
 def bounded_model_diameter(
     model: FiniteMDP,
     d_model: Array,
@@ -276,13 +330,23 @@ def model_uses_the_whole_range() -> Outcome:
     return bounded_model_diameter(model, d_model, reward_range=(0, 1), c_r=C_R, c_t=C_T)
 
 
-@claim("csr.eq-61-printed", source="Eq. 61", status=Status.REFUTED, repair="csr.eq-61")
+@claim(
+    "csr.eq-61-printed",
+    source="Eq. 61",
+    status=Status.REFUTED,
+    repair="csr.eq-61",
+    grade=Grade.SLIP,
+)
 def reward_gap_printed(mdp: FiniteMDP, d: Array, *, p: float = 1) -> Outcome:
     """Reward laws are no further apart than the diameter of the states.
 
         W_p(r_sa, r_ta) ≤ diam(S; d)
 
-    The diameter is proportional to c_R, and distances between rewards are not.
+    Rewards are |r − r′| apart here, as the proof of Lemma 8 takes them. Measured by d itself
+    they would meet the bound, but then d = 0 (csr.definition-2-printed).
+
+    The diameter is proportional to c_R, and distances between rewards are not. Only p > 1 uses
+    this line, and the theorems take p = 1.
     """
     return Outcome(lhs=reward_gaps(mdp, p), rhs=d.max())
 
@@ -294,7 +358,7 @@ def rewards_wider_than_the_diameter() -> Outcome:
     return reward_gap_printed(mdp, reference_metric(mdp, c_r=C_R, c_t=C_T))
 
 
-@claim("csr.eq-61", source="Eq. 61", status=Status.REPAIRED)
+@claim("csr.eq-61", source="Eq. 61", status=Status.REPAIRED, against=Against.SHIPPED)
 def reward_gap(mdp: FiniteMDP, gaps: Array) -> Outcome:
     """Reward laws are no further apart than the range of rewards.
 

@@ -3,6 +3,15 @@
 T shrinks every disagreement about distances by the factor c_T. By Banach's theorem the metric
 therefore exists and is unique, iteration finds it, and one more step of T tells how far any
 guess is from it. Below, x and y are guesses of shape (S, S), and `tx` is T x.
+
+Notation:
+    T, d         the bisimulation operator, and its fixed point
+    x, y         guesses at the distances between all pairs of states
+    r_sa, P_sa   the laws of the reward and of the next state
+    W_p(x)       the Wasserstein distance of order p, with x as the distance between points
+    c_R, c_T     the weights on rewards and on transitions
+    ‖x‖∞         the largest entry's size
+    ζ            the encoder
 """
 
 from __future__ import annotations
@@ -18,11 +27,18 @@ from worldlemma_spec.csr.reference import (
     reward_gaps,
 )
 from worldlemma_spec.mdp import FiniteMDP, deterministic_mdp
-from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.outcome import Array, Outcome
+from worldlemma_spec.statement import Against, Grade, Status, claim
+from worldlemma_spec.transport import euclidean_distances
 
 
-@claim("csr.eq-31-printed", source="Eq. 30, 31, 47", status=Status.REFUTED, repair="csr.eq-28")
+@claim(
+    "csr.eq-31-printed",
+    source="Eq. 30, 31, 47",
+    status=Status.REFUTED,
+    repair="csr.eq-28",
+    grade=Grade.SLIP,
+)
 def separate_maxima_printed(mdp: FiniteMDP, x: Array, *, c_r: float, c_t: float) -> Outcome:
     """Each term of T may be maximised over actions on its own.
 
@@ -46,7 +62,7 @@ def each_action_shows_one_difference() -> Outcome:
     return separate_maxima_printed(mdp, d, c_r=0.25, c_t=0.5)
 
 
-@claim("csr.eq-28", source="Eq. 28", status=Status.REPAIRED)
+@claim("csr.eq-28", source="Eq. 28", status=Status.REPAIRED, against=Against.SHIPPED)
 def one_step(
     mdp: FiniteMDP, x: Array, tx: Array, *, c_r: float, c_t: float, p: float = 1
 ) -> Outcome:
@@ -72,7 +88,13 @@ def absorbing_states_keep_their_distance() -> Outcome:
     return one_step(absorbing(0, 1), 2 * apart, (C_R + 2 * C_T) * apart, c_r=C_R, c_t=C_T)
 
 
-@claim("csr.remark-1", source="Remark 1", status=Status.REPAIRED)
+@claim(
+    "csr.remark-1",
+    source="Remark 1",
+    status=Status.REPAIRED,
+    uses=("csr.eq-28",),
+    against=Against.SHIPPED,
+)
 def contraction(x: Array, y: Array, tx: Array, ty: Array, *, c_t: float, p: float = 1) -> Outcome:
     """T is a contraction with modulus c_T, for every p ≥ 1.
 
@@ -101,7 +123,13 @@ def absorbing_states_contract_slowest() -> Outcome:
     return contraction(x, y, tx, ty, c_t=C_T, p=2)
 
 
-@claim("csr.assumption-3", source="Assumption 3, Remark 1", status=Status.REPAIRED)
+@claim(
+    "csr.assumption-3",
+    source="Assumption 3, Remark 1",
+    status=Status.REPAIRED,
+    uses=("csr.remark-1",),
+    against=Against.SHIPPED,
+)
 def unique_metric(
     mdp: FiniteMDP, d: Array, *, c_r: float, c_t: float, p: float = 1, error: float = EXACT
 ) -> Outcome:
@@ -127,7 +155,13 @@ def closed_form_for_absorbing_states() -> Outcome:
     return unique_metric(absorbing(0, 1), C_R / (1 - C_T) * (1 - np.eye(2)), c_r=C_R, c_t=C_T)
 
 
-@claim("csr.remark-1-certificate", source="Remark 1", status=Status.REPAIRED)
+@claim(
+    "csr.remark-1-certificate",
+    source="Remark 1",
+    status=Status.REPAIRED,
+    uses=("csr.remark-1",),
+    against=Against.SHIPPED,
+)
 def error_certificate(
     x: Array, tx: Array, d: Array, *, c_t: float, error: float = EXACT
 ) -> Outcome:
@@ -157,61 +191,42 @@ def first_step_from_zero() -> Outcome:
 
 @claim(
     "csr.eq-10-printed",
-    source="Eq. 7-10, Algorithm 1",
+    source="Eq. 10, Algorithm 1",
     status=Status.REFUTED,
     repair="csr.remark-1-certificate",
+    grade=Grade.FALSE_RESULT,
 )
 def losses_learn_the_metric_printed(
-    scale: float, *, decay: float, noise_std: float, alpha_bar: float, c_r: float, c_t: float
+    mdp: FiniteMDP, codes: Array, *, c_r: float, c_t: float
 ) -> Outcome:
-    """Minimising the four losses makes code distances a bisimulation metric.
+    """An encoder that minimises the losses has the bisimulation metric for its distances.
 
-        loss(the encoder whose distances are d) ≤ loss(any other encoder)
+        Eq. 10 is zero    ⇒    |ζ(s) − ζ(t)| = d(s, t)
 
-    Take s′ = a s + q z with reward s, seen without noise. Then d(s, t) = c* |s − t| with
-    c* = c_R / (1 − c_T |a|). Give the encoder ζ(s) = c s its best heads, at one diffusion step.
-    Eq. 8 and 10b do not depend on c ≠ 0, and the other two are
+    Theorem 4 needs this, for E_ζ to vanish. In a deterministic MDP, the next code and the reward
+    are functions of any code that tells the states apart. Exact heads then make both parts of
+    Eq. 10 zero, however its distance is read, and bring Eqs. 7 and 8 to their least too.
 
-        Eq. 7 = 1/(1 − ᾱ) − 1/(ᾱ c² q² + 1 − ᾱ)        Eq. 10a = ½ E|c q z| = c q / √(2π)
-
-    No loss compares two states, and shrinking the code always lowers the total, so its
-    distances mean nothing. Regress |ζ(s) − ζ(t)| on a detached T x instead.
+    No loss compares two states, so the codes' distances can be anything. Regress |ζ(s) − ζ(t)|
+    on a detached T x instead.
     """
-
-    def loss(c: float) -> float:
-        spread = abs(c) * noise_std
-        score_matching = 1 / (1 - alpha_bar) - 1 / (alpha_bar * spread**2 + 1 - alpha_bar)
-        return float(score_matching + spread / np.sqrt(2 * np.pi))
-
     return Outcome(
-        hypotheses={"scale != 0": scale != 0, "c_t |a| < 1": c_t * abs(decay) < 1},
-        lhs=loss(c_r / (1 - c_t * abs(decay))),
-        rhs=loss(scale),
+        hypotheses={
+            "the MDP is deterministic": mdp.reward_probs is None
+            and mdp.transitions.max(-1).min() == 1,
+            "the codes tell the states apart": len(np.unique(codes, axis=0)) == mdp.states,
+            "rewards in [0, 1]": 0 <= mdp.rewards.min() <= mdp.rewards.max() <= 1,
+        },
+        lhs=euclidean_distances(codes),
+        relation="==",
+        rhs=reference_metric(mdp, c_r=c_r, c_t=c_t),
     )
 
 
 @losses_learn_the_metric_printed.counterexample
-def a_nearly_constant_code_wins() -> Outcome:
-    """The metric needs c = 0.18, and c = 0.001 has a far smaller loss."""
-    return losses_learn_the_metric_printed(
-        0.001, decay=0.8, noise_std=1, alpha_bar=0.8, c_r=C_R, c_t=C_T
-    )
-
-
-@losses_learn_the_metric_printed.proof
-def closed_forms_of_the_linear_system() -> Outcome:
-    """c* |s − t| is the fixed point, and Eq. 7 is a least-squares residual."""
-    import sympy as sp
-
-    c_r, c_t, a, gap, signal, noise = sp.symbols("c_r c_t a gap signal noise", positive=True)
-    d = c_r / (1 - c_t * a) * gap
-    # Regress the target −z / √noise on x = √signal u + √noise z, for independent u, z ~ N(0, 1).
-    slope = sp.Symbol("slope")
-    risk = slope**2 * signal + (slope * sp.sqrt(noise) + 1 / sp.sqrt(noise)) ** 2
-    (best,) = sp.solve(risk.diff(slope), slope)
-    return identities(
-        {
-            "the next laws are translates by a · gap": (c_r * gap + c_t * d.subs(gap, a * gap), d),
-            "Eq. 7": (risk.subs(slope, best), 1 / noise - 1 / (signal + noise)),
-        }
-    )
+def distances_in_the_wrong_order() -> Outcome:
+    """Absorbing states pay 0, 0 and 1. The codes 0, 1 and 0.001 leave no loss, yet they part the
+    two bisimilar states and all but merge the best with the worst.
+    """
+    codes = np.array([0, 1, 0.001])
+    return losses_learn_the_metric_printed(absorbing(0, 0, 1), codes, c_r=C_R, c_t=C_T)

@@ -1,8 +1,17 @@
 """Diffusion and denoising
 
-The forward process takes x⁰ to x^k = √ᾱ_k x⁰ + √(1 − ᾱ_k) z. The paper's idea is that a noisy
-observation has already gone δ steps along it. In continuous time ᾱ_k = exp(−k). Below, σ is the
-standard deviation of a sensor's noise and τ that of the clean signal.
+The paper's idea is that a noisy observation has already gone δ steps along the forward process
+
+    x^k = √ᾱ_k x⁰ + √(1 − ᾱ_k) z
+
+Notation:
+    x, o             the clean signal, and a noisy reading of it
+    τ, σ             the standard deviations of the signal and of the sensor's noise
+    k, δ, K          a step, the step that the data has reached, and the last step
+    ᾱ_k              the share of the signal's variance left at step k: exp(−k) in continuous time
+    p_k, ∇ log p_k   the density at step k, and its score
+    z, ε, w          standard Gaussian draws, and a Wiener process
+    x̂⁰               the paper's estimate of the clean signal
 """
 
 from __future__ import annotations
@@ -13,10 +22,10 @@ import numpy as np
 
 from worldlemma_spec.laws import Gaussian, GaussianMixture, standard_points
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Against, Grade, Status, claim
 
 
-@claim("csr.eq-2", source="Eq. 2", status=Status.AS_PRINTED)
+@claim("csr.eq-2", source="Eq. 2", status=Status.AS_PRINTED, against=Against.SHIPPED)
 def forward_marginal(reached: Gaussian, start: Gaussian, *, alpha_bar: float) -> Outcome:
     """The forward process shrinks the signal and adds noise, keeping unit variance unit.
 
@@ -32,7 +41,7 @@ def forward_marginal(reached: Gaussian, start: Gaussian, *, alpha_bar: float) ->
     )
 
 
-@forward_marginal.proof
+@forward_marginal.proof("for a Gaussian on the line")
 def solves_the_fokker_planck_equation() -> Outcome:
     """With L = log p, the equation ∂p/∂k = ∂(½ x p)/∂x + ½ ∂²p/∂x² holds, divided by p."""
     import sympy as sp
@@ -43,11 +52,17 @@ def solves_the_fokker_planck_equation() -> Outcome:
     return identities({"forward equation": (log_p.diff(k), flow)})
 
 
-@claim("csr.eq-4", source="Eq. 4, 38", status=Status.AS_PRINTED)
+@claim(
+    "csr.eq-4",
+    source="Eq. 4, 38",
+    status=Status.AS_PRINTED,
+    uses=("csr.eq-2",),
+    against=Against.SHIPPED,
+)
 def reverse_marginal(samples: Array, law: Gaussian, *, step_error: float = 0) -> Outcome:
     """With the exact score, the reverse process retraces the forward one.
 
-        dx̄ = [ ½ x̄ + ∇ log p_{K−k}(x̄) ] dk + dw̄,  x̄⁰ ~ p_K    gives    x̄^k ~ p_{K−k}
+        dx̄ = [ ½ x̄ + ∇ log p_{K−k}(x̄) ] dk + dw̄,   x̄⁰ ~ p_K    gives    x̄^k ~ p_{K−k}
 
     The score is that of time K − k, which Eq. 4 leaves unsaid. The samples, whitened by `law`,
     must have the moments of N(0, I) within five standard errors (one false alarm in a million
@@ -62,7 +77,7 @@ def reverse_marginal(samples: Array, law: Gaussian, *, step_error: float = 0) ->
     )
 
 
-@reverse_marginal.proof
+@reverse_marginal.proof("for a Gaussian on the line")
 def reversed_density_solves_the_reverse_equation() -> Outcome:
     """With drift b = ½ x + ∂L/∂x, running p backwards gives −∂p/∂k = −∂(b p)/∂x + ½ ∂²p/∂x²."""
     x, k, log_p = _log_marginal()
@@ -82,7 +97,7 @@ def _log_marginal() -> tuple[Any, Any, Any]:
     return x, k, -((x - sp.exp(-k / 2) * m) ** 2) / (2 * variance) - sp.log(variance) / 2
 
 
-@claim("csr.assumption-1", source="Assumption 1", status=Status.PREMISE)
+@claim("csr.assumption-1", source="Assumption 1", status=Status.PREMISE, against=Against.SHIPPED)
 def data_is_diffused(data: Gaussian, clean: Gaussian, *, alpha_bar: float) -> Outcome:
     """The data is the clean law after δ steps of the forward process.
 
@@ -108,7 +123,13 @@ def raw_sensor() -> Outcome:
     return data_is_diffused(clean.noised(1, 0.25), clean, alpha_bar=0.8)
 
 
-@claim("csr.assumption-1-sensor", source="Assumption 1", status=Status.REPAIRED)
+@claim(
+    "csr.assumption-1-sensor",
+    source="Assumption 1",
+    status=Status.REPAIRED,
+    uses=("csr.eq-2",),
+    against=Against.SHIPPED,
+)
 def sensor_level(alpha_bar: float, noise_std: float) -> Outcome:
     """A rescaled additive sensor is one step of the forward process, set by its noise.
 
@@ -119,7 +140,7 @@ def sensor_level(alpha_bar: float, noise_std: float) -> Outcome:
     return Outcome(lhs=alpha_bar, relation="==", rhs=1 / (1 + noise_std**2))
 
 
-@sensor_level.proof
+@sensor_level.proof("in full")
 def rescaled_noise_has_the_forward_variance() -> Outcome:
     """√ᾱ σ z must have variance 1 − ᾱ."""
     import sympy as sp
@@ -129,11 +150,16 @@ def rescaled_noise_has_the_forward_variance() -> Outcome:
     return identities({"the only solution": (level, 1 / (1 + sigma**2))})
 
 
-@claim("csr.assumption-1-intensity", source="Section 5, Table 1", status=Status.PREMISE)
+@claim(
+    "csr.assumption-1-intensity",
+    source="Section 5, Table 1",
+    status=Status.PREMISE,
+    against=Against.SHIPPED,
+)
 def intensity_matches_noise(delta: int, noise_std: float) -> Outcome:
     """The chosen δ is the step whose noise is nearest to the sensor's.
 
-        δ = argmin_k | √((1 − ᾱ_k) / ᾱ_k) − σ |
+        δ = argmin_k |√((1 − ᾱ_k) / ᾱ_k) − σ|
 
     The paper gives 500 steps and linear β but no endpoints; this takes the usual 1e-4 and 0.02.
     Its δ = 1, 2, 3 then mean σ = 0.010, 0.015, 0.020, while its noise scales 0.1, 0.5, 1, 2 need
@@ -159,11 +185,19 @@ def the_setting_of_the_experiments() -> Outcome:
     return intensity_matches_noise(2, 0.5)
 
 
-@claim("csr.eq-3-printed", source="Eq. 3", status=Status.REFUTED, repair="csr.eq-3")
+@claim(
+    "csr.eq-3-printed",
+    source="Eq. 3",
+    status=Status.REFUTED,
+    repair="csr.eq-3",
+    grade=Grade.FALSE_RESULT,
+    uses=("csr.assumption-1",),
+    against=Against.SHIPPED,
+)
 def clean_estimate_printed(estimate: Gaussian, clean: Gaussian) -> Outcome:
     """Subtracting Gaussian noise from the data recovers the clean law.
 
-        x̂⁰ = (x^δ − √(1 − ᾱ_δ) ε) / √ᾱ_δ,  ε ~ N(0, I)    has the law of x
+        x̂⁰ = (x^δ − √(1 − ᾱ_δ) ε) / √ᾱ_δ,   ε ~ N(0, I)    has the law of x
 
     A fresh ε is not the noise that was added. Subtracting it doubles the squared error instead
     of removing it.
@@ -185,7 +219,7 @@ def noisier_than_the_data() -> Outcome:
     return clean_estimate_printed(_subtract_fresh_noise(0.5, 0.5), Gaussian(0, 0.25))
 
 
-@claim("csr.eq-87", source="Eq. 83-87", status=Status.AS_PRINTED)
+@claim("csr.eq-87", source="Eq. 83-87", status=Status.AS_PRINTED, against=Against.SHIPPED)
 def law_of_the_printed_estimate(
     estimate: Gaussian, clean: Gaussian, *, noise_std: float
 ) -> Outcome:
@@ -207,7 +241,13 @@ def two_doses_of_noise() -> Outcome:
     return law_of_the_printed_estimate(estimate, Gaussian(0, 0.25), noise_std=0.5)
 
 
-@claim("csr.eq-3", source="Eq. 3", status=Status.REPAIRED)
+@claim(
+    "csr.eq-3",
+    source="Eq. 3",
+    status=Status.REPAIRED,
+    uses=("csr.assumption-1-sensor",),
+    against=Against.SHIPPED,
+)
 def tweedie(denoised: Array, noisy: Array, clean: GaussianMixture, *, noise_std: float) -> Outcome:
     """Subtracting the expected noise gives the posterior mean (Tweedie's formula).
 
@@ -221,7 +261,7 @@ def tweedie(denoised: Array, noisy: Array, clean: GaussianMixture, *, noise_std:
     )
 
 
-@tweedie.proof
+@tweedie.proof("for a Gaussian on the line")
 def gaussian_posterior() -> Outcome:
     """For N(m, τ²): the formula gives the posterior's mean, with error τ²σ² / (τ² + σ²)."""
     import sympy as sp
@@ -243,7 +283,13 @@ def gaussian_posterior() -> Outcome:
     )
 
 
-@claim("csr.eq-3-risk", source="Eq. 3", status=Status.REPAIRED)
+@claim(
+    "csr.eq-3-risk",
+    source="Eq. 3",
+    status=Status.REPAIRED,
+    uses=("csr.eq-3",),
+    against=Against.TRAINED,
+)
 def near_least_risk(denoised: Array, best: Array, signal: Array, *, slack: float) -> Outcome:
     """A denoiser is as good as it is close to the posterior mean.
 

@@ -5,8 +5,14 @@ data it needs. Most of these lemmas say that some network exists, with unknown c
 no finite test can refute. What can be checked is the algebra, one integral, and the estimate
 behind the covering number.
 
-A network has L layers of width W, at most P non-zero parameters, each at most κ in size, and
-inputs at most R in size. D is the dimension of data and condition together, the paper's d + d_y.
+Notation:
+    n, N         the number of training points, and the size of the network
+    L, W, P      its layers, their width, and its number of non-zero parameters
+    κ, R         the largest parameter, and the largest input
+    D            the dimension of data and condition together, the paper's d + d_y
+    b, B         the smoothness of the density, and its Hölder norm
+    k₀, K, σ_k   the first step, the last, and the noise's deviation at step k
+    N(ϱ)         the covering number at the radius ϱ
 """
 
 from __future__ import annotations
@@ -16,17 +22,24 @@ from itertools import combinations
 import numpy as np
 
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim, uncheckable
+from worldlemma_spec.statement import Grade, Status, claim, uncheckable
 from worldlemma_spec.transport import euclidean_distances
 
 
-@claim("csr.lemma-7-printed", source="Lemma 7", status=Status.REFUTED, repair="csr.lemma-7")
+@claim(
+    "csr.lemma-7-printed",
+    source="Lemma 7",
+    status=Status.REFUTED,
+    repair="csr.lemma-7",
+    grade=Grade.SLIP,
+    uses=("csr.eq-5-printed", "csr.lemma-9", "csr.lemma-10", "csr.lemma-11"),
+)
 def network_size_printed(n: float, *, b: float, dimension: int) -> Outcome:
-    """A network of the stated size brings both errors down to the stated rate.
+    """With a network of the stated size, the proof's two errors meet the stated rate.
 
         max( N / n, N^(−2b/D) ) ≤ n^(−2b / (D + 2b))    with    N = n^(1 / (D + 2b))
 
-    That network is too small to fit the score whenever D > 1. The proof uses
+    Lemma 9 does not give that rate for so small a network, whenever D > 1. The proof itself uses
     N = n^(D / (D + 2b)).
     """
     size = n ** (1 / (dimension + 2 * b))
@@ -43,7 +56,12 @@ def too_small_in_two_dimensions() -> Outcome:
     return network_size_printed(1e8, b=1, dimension=2)
 
 
-@claim("csr.lemma-7", source="Lemma 7, Eq. 77-80", status=Status.ASYMPTOTIC)
+@claim(
+    "csr.lemma-7",
+    source="Lemma 7, Eq. 77-80",
+    status=Status.ASYMPTOTIC,
+    uses=("csr.lemma-9", "csr.lemma-10", "csr.lemma-11"),
+)
 def network_size(n: float, *, b: float, dimension: int) -> Outcome:
     """The score's risk is of order n^(−2b / (D + 2b)), up to logarithms.
 
@@ -63,7 +81,7 @@ def network_size(n: float, *, b: float, dimension: int) -> Outcome:
     )
 
 
-@network_size.proof
+@network_size.proof("only the algebra of the exponents")
 def the_balance_has_one_solution() -> Outcome:
     """With N = n^x, the two errors have exponents x − 1 and −2bx/D."""
     import sympy as sp
@@ -74,7 +92,9 @@ def the_balance_has_one_solution() -> Outcome:
     return identities({"the size": (size, dimension / m), "the rate": (size - 1, -2 * b / m)})
 
 
-@uncheckable("csr.lemma-12", source="Lemma 12", status=Status.ASYMPTOTIC)
+@uncheckable(
+    "csr.lemma-12", source="Lemma 12", status=Status.ASYMPTOTIC, uses=("csr.assumption-2",)
+)
 def score_approximation() -> None:
     """Some ReLU network of size N fits the score, away from step 0.
 
@@ -85,7 +105,12 @@ def score_approximation() -> None:
     """
 
 
-@uncheckable("csr.corollary-2", source="Corollary 2", status=Status.ASYMPTOTIC)
+@uncheckable(
+    "csr.corollary-2",
+    source="Corollary 2",
+    status=Status.ASYMPTOTIC,
+    uses=("csr.lemma-12", "csr.lemma-13"),
+)
 def approximation_above_delta() -> None:
     """The bound of Lemma 12 holds for the steps from δ to K.
 
@@ -94,7 +119,12 @@ def approximation_above_delta() -> None:
     """
 
 
-@uncheckable("csr.corollary-3", source="Corollary 3", status=Status.ASYMPTOTIC)
+@uncheckable(
+    "csr.corollary-3",
+    source="Corollary 3",
+    status=Status.ASYMPTOTIC,
+    uses=("csr.lemma-12", "csr.eq-87"),
+)
 def approximation_from_zero() -> None:
     """The bound of Lemma 12 holds for the steps from 0 to K, starting from x̂⁰.
 
@@ -103,7 +133,12 @@ def approximation_from_zero() -> None:
     """
 
 
-@uncheckable("csr.lemma-9", source="Lemma 9", status=Status.ASYMPTOTIC)
+@uncheckable(
+    "csr.lemma-9",
+    source="Lemma 9",
+    status=Status.ASYMPTOTIC,
+    uses=("csr.corollary-2", "csr.corollary-3"),
+)
 def approximation_of_both_terms() -> None:
     """One network meets the bound of Lemma 12 for both terms of the loss.
 
@@ -116,7 +151,7 @@ def approximation_of_both_terms() -> None:
 def loss_is_bounded(early_stop: float, horizon: float) -> Outcome:
     """Stopping early keeps the loss bounded, by a logarithm.
 
-        M = ∫ dk / (1 − ᾱ_k) from k₀ to K = log( (exp(K) − 1) / (exp(k₀) − 1) )
+        M = ∫_{k₀}^K (1 − ᾱ_k)⁻¹ dk = log( (exp(K) − 1) / (exp(k₀) − 1) )
 
     This is O(log(1/k₀)) for K = O(log n); the lemma writes O(log k₀), with the wrong sign. The
     integral is checked. The constant that relates it to the loss is unknown.
@@ -140,7 +175,7 @@ def a_typical_range() -> Outcome:
     return loss_is_bounded(1e-3, 10)
 
 
-@loss_is_bounded.proof
+@loss_is_bounded.proof("only the integral and its growth")
 def antiderivative_and_growth() -> Outcome:
     """log(exp(k) − 1) is an antiderivative, and near zero it is log k."""
     import sympy as sp
@@ -189,7 +224,13 @@ def two_clusters() -> Outcome:
     return covering_and_packing(euclidean_distances([0, 1, 5, 6]), 1)
 
 
-@claim("csr.lemma-14-printed", source="Lemma 14", status=Status.REFUTED, repair="csr.lemma-14")
+@claim(
+    "csr.lemma-14-printed",
+    source="Lemma 14",
+    status=Status.REFUTED,
+    repair="csr.lemma-14",
+    grade=Grade.MISSING_HYPOTHESIS,
+)
 def covering_bound_printed(
     count: int, radius: float, *, depth: int, width: int, size: int, kappa: float, reach: float
 ) -> Outcome:
@@ -249,7 +290,12 @@ def equal_weights_come_close() -> Outcome:
     return close_parameters_close_outputs(ones, ones - 1e-6, np.full(2, 3.0), kappa=1)
 
 
-@uncheckable("csr.lemma-11", source="Lemma 11", status=Status.ASYMPTOTIC)
+@uncheckable(
+    "csr.lemma-11",
+    source="Lemma 11",
+    status=Status.ASYMPTOTIC,
+    uses=("csr.definition-6", "csr.lemma-14"),
+)
 def covering_of_the_losses() -> None:
     """The class of losses has a covering number like that of the networks.
 

@@ -24,6 +24,7 @@ __all__ = [
     "aggregation_gap",
     "bisimilar",
     "cell_diameter",
+    "cells_are_clusters",
     "law_gaps",
     "model_errors",
     "reference_metric",
@@ -92,6 +93,11 @@ def bisimilar(mdp: FiniteMDP) -> Array:
 def cell_diameter(d: Array, labels: Labels) -> float:
     """The largest distance between two states of one cell: the paper's 2ε."""
     return float(d[labels[:, None] == labels].max())
+
+
+def cells_are_clusters(d: Array, labels: Labels) -> bool:
+    """The paper's hypothesis: two states share a cell if and only if they are within 2ε."""
+    return np.array_equal(d <= cell_diameter(d, labels), labels[:, None] == labels)
 
 
 def aggregation_gap(mdp: FiniteMDP, abstract: FiniteMDP, labels: Labels) -> Array:

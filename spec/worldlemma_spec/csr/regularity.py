@@ -6,6 +6,14 @@ bounded above and below:
     p(x) = exp(−C₂ |x|² / 2) f(x),    C ≤ f ≤ B
 
 The checks here are on the line, at finitely many points x.
+
+Notation:
+    p, p_k    the clean density, and the density at step k
+    f, C, B   its smooth factor, and that factor's lower and upper bounds
+    C₂, C₃    the precision of the Gaussian envelope, at step 0 and at step k
+    b, ‖f‖    the smoothness, and the Hölder norm of that order
+    ᾱ         the share of the signal's variance left at step k
+    D, Z      the dimension, and a standard Gaussian draw
 """
 
 from __future__ import annotations
@@ -16,7 +24,7 @@ import numpy as np
 
 from worldlemma_spec.laws import Gaussian, RippledGaussian, normal_quadrature
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Grade, Status, claim
 
 Function = Callable[[Array], Array]
 
@@ -34,6 +42,7 @@ def holder_quotient(f: Function, x: Array, b: float) -> float:
     source="Definition 5",
     status=Status.REFUTED,
     repair="csr.definition-5",
+    grade=Grade.SLIP,
 )
 def holder_norm_printed(f: Function, x: Array, *, b: float) -> Outcome:
     """The Hölder norm bounds the function, as the proofs need.
@@ -78,7 +87,9 @@ def multiplying_by_one() -> Outcome:
     return holder_norm(np.sin, np.ones_like, _POINTS, b=0.5)
 
 
-@claim("csr.assumption-2", source="Assumptions 2, 4", status=Status.PREMISE)
+@claim(
+    "csr.assumption-2", source="Assumptions 2, 4", status=Status.PREMISE, uses=("csr.definition-5",)
+)
 def gaussian_envelope(
     density: Function, x: Array, *, c_2: float, lower: float, upper: float
 ) -> Outcome:
@@ -131,7 +142,7 @@ def diffused_density(density: Function, x: Array, alpha_bar: float) -> Array:
     return np.asarray(kernel @ density(u) * step / np.sqrt(2 * np.pi * (1 - alpha_bar)))
 
 
-@claim("csr.eq-89", source="Lemma 13, Eq. 89", status=Status.AS_PRINTED)
+@claim("csr.eq-89", source="Lemma 13, Eq. 89", status=Status.AS_PRINTED, uses=("csr.assumption-2",))
 def envelope_is_kept(f: Function, x: Array, *, c_2: float, alpha_bar: float) -> Outcome:
     """The forward process keeps the form of Assumption 2, with a new envelope.
 
@@ -152,7 +163,7 @@ def envelope_is_kept(f: Function, x: Array, *, c_2: float, alpha_bar: float) -> 
     )
 
 
-@envelope_is_kept.proof
+@envelope_is_kept.proof("only the completing of the square")
 def completing_the_square() -> Outcome:
     """The exponent splits into the new envelope and a Gaussian in u, for each coordinate."""
     import sympy as sp
@@ -170,7 +181,7 @@ def completing_the_square() -> Outcome:
     )
 
 
-@claim("csr.lemma-13", source="Lemma 13", status=Status.AS_PRINTED)
+@claim("csr.lemma-13", source="Lemma 13", status=Status.AS_PRINTED, uses=("csr.eq-89",))
 def bounds_are_rescaled(
     f: Function, x: Array, *, c_2: float, lower: float, upper: float, alpha_bar: float
 ) -> Outcome:

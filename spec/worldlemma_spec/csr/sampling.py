@@ -1,8 +1,18 @@
 """The sampling error
 
-Theorem 3 bounds the W₁ error of the diffusion model's samples after training on n points. Its
-proof adds three errors: stopping at step k₀ instead of 0, starting from N(0, I) instead of p_K,
-and using a learned score. Below, b is the smoothness of the density and m = 2 d_s + d_a + 2b.
+Theorem 3 bounds the W₁ error of the diffusion model's samples after training. Its proof adds three
+errors: stopping at step k₀ instead of 0, starting from N(0, I) instead of p_K, and using a learned
+score.
+
+Notation:
+    p, p_k, p̂              the clean law, the law at step k, and that of the model's samples
+    k₀, δ, K               the first step, the step that the data has reached, and the last
+    ᾱ                      the share of the signal's variance left at a step
+    n, D                   the number of training points, and their dimension
+    b                      the smoothness of the density
+    d_s, d_a               the dimensions of the state and of the action
+    m = 2 d_s + d_a + 2b   the denominator of the rate's exponent
+    φ̂                      the learned score
 """
 
 from __future__ import annotations
@@ -15,10 +25,16 @@ from numpy.typing import ArrayLike
 from worldlemma_spec.csr.score_matching import GaussianSignal, Score
 from worldlemma_spec.laws import Gaussian, RippledGaussian, normal_quadrature
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim, uncheckable
+from worldlemma_spec.statement import Against, Grade, Status, claim, uncheckable
 
 
-@claim("csr.eq-39-printed", source="Eq. 39", status=Status.REFUTED, repair="csr.eq-39")
+@claim(
+    "csr.eq-39-printed",
+    source="Eq. 39",
+    status=Status.REFUTED,
+    repair="csr.eq-39",
+    grade=Grade.MISSING_HYPOTHESIS,
+)
 def early_stopping_printed(w: float, *, dimension: int, alpha_bar: float) -> Outcome:
     """The cost of stopping early depends only on the dimension D.
 
@@ -34,14 +50,14 @@ def early_stopping_printed(w: float, *, dimension: int, alpha_bar: float) -> Out
 
 @early_stopping_printed.counterexample
 def a_wide_gaussian() -> Outcome:
-    """N(0, 100) meets Assumption 2. At k₀ = 1, W₁ is the change in its deviation times E|Z|."""
-    std = np.sqrt(Gaussian(0, 100).diffused(np.exp(-1)).covariance.item())
-    return early_stopping_printed(
-        (10 - std) * np.sqrt(2 / np.pi), dimension=1, alpha_bar=np.exp(-1)
-    )
+    """N(0, 10⁶) meets Assumption 2. At k₀ = 0.01, W₁ is the change in its deviation times E|Z|."""
+    alpha_bar = np.exp(-0.01)
+    std = np.sqrt(Gaussian(0, 1e6).diffused(alpha_bar).covariance.item())
+    w = (1e3 - std) * np.sqrt(2 / np.pi)
+    return early_stopping_printed(w, dimension=1, alpha_bar=alpha_bar)
 
 
-@claim("csr.eq-39", source="Eq. 39", status=Status.REPAIRED)
+@claim("csr.eq-39", source="Eq. 39", status=Status.REPAIRED, against=Against.SHIPPED)
 def early_stopping(clean: Gaussian, stopped: Gaussian, *, alpha_bar: float) -> Outcome:
     """The cost of stopping early depends on the second moment.
 
@@ -65,7 +81,13 @@ def a_point_mass() -> Outcome:
     return early_stopping(clean, clean.diffused(0.64), alpha_bar=0.64)
 
 
-@claim("csr.eq-40-printed", source="Eq. 40", status=Status.REFUTED, repair="csr.eq-40")
+@claim(
+    "csr.eq-40-printed",
+    source="Eq. 40",
+    status=Status.REFUTED,
+    repair="csr.eq-40",
+    grade=Grade.SLIP,
+)
 def mixing_printed(at_start: float, at_end: float, *, steps: float, constant: float) -> Outcome:
     """The root of the divergence from N(0, I) decays as exp(−K).
 
@@ -94,7 +116,7 @@ def a_law_whose_mean_is_not_zero() -> Outcome:
     return mixing_printed(at_start, at_end, steps=12, constant=100)
 
 
-@claim("csr.eq-40", source="Eq. 40", status=Status.REPAIRED)
+@claim("csr.eq-40", source="Eq. 40", status=Status.REPAIRED, against=Against.SHIPPED)
 def mixing(at_start: float, at_end: float, *, steps: float) -> Outcome:
     """The divergence from N(0, I) decays as exp(−K), and its root as exp(−K/2).
 
@@ -112,7 +134,7 @@ def a_shifted_standard_gaussian() -> Outcome:
     return mixing(start.kl(standard), start.diffused(np.exp(-4)).kl(standard), steps=4)
 
 
-@claim("csr.lemma-6", source="Lemma 6", status=Status.AS_PRINTED)
+@claim("csr.lemma-6", source="Lemma 6", status=Status.AS_PRINTED, against=Against.SHIPPED)
 def girsanov(end: Gaussian, other_end: Gaussian, *, drift_gap: float, duration: float) -> Outcome:
     """Two diffusions from the same start end no further apart than their drifts allow.
 
@@ -130,17 +152,36 @@ def brownian_motion_with_a_drift() -> Outcome:
     return girsanov(Gaussian(0, 4), Gaussian(2, 4), drift_gap=0.5, duration=4)
 
 
-@claim("csr.theorem-3-printed", source="Theorem 3", status=Status.REFUTED, repair="csr.theorem-3")
+@claim(
+    "csr.theorem-3-printed",
+    source="Theorem 3",
+    status=Status.REFUTED,
+    repair="csr.theorem-3",
+    grade=Grade.FALSE_RESULT,
+    uses=(
+        "csr.assumption-1",
+        "csr.assumption-2",
+        "csr.eq-37",
+        "csr.eq-39-printed",
+        "csr.eq-40-printed",
+        "csr.eq-42-printed",
+        "csr.lemma-6",
+        "csr.lemma-7-printed",
+    ),
+    against=Against.SHIPPED,
+)
 def consistency_printed(samples: Array, *, clean_std: float) -> Outcome:
     """With enough data, the model's samples have the clean law.
 
-        E W₁(p, p̂) = O( n^(−b/m) (log n)^max(19/2, (b+2)/2) ) → 0
+        E W₁(p, p̂) = O( n^(−b/m) (log n)^(max(19/2, (b+2)/2)) ) → 0
 
-    This checks the limit: `samples` come from the reverse process, driven by the exact minimiser
-    of the loss. They may miss N(0, τ²) by four times τ / √count, for sampling error.
+    This checks the limit, on a centred Gaussian, which meets Assumptions 1 and 2. `samples` come
+    from the reverse process, driven by the exact minimiser of the loss. They may miss N(0, τ²) by
+    four times τ / √count, for sampling error.
 
     For a fixed δ > 0 the error does not go to zero. The loss aims at the wrong law (Eq. 5), and
-    no loss could reach a polynomial rate, because noise erases fine detail.
+    no loss could reach a polynomial rate, because noise erases fine detail
+    (csr.theorem-3-lower-bound).
     """
     ranks = (np.arange(len(samples)) + 0.5) / len(samples)
     quantiles = [NormalDist(0, clean_std).inv_cdf(rank) for rank in ranks]
@@ -167,7 +208,13 @@ def further_off_than_the_raw_data() -> Outcome:
     return consistency_printed(reverse_samples(signal.mixture_score, signal), clean_std=0.5)
 
 
-@claim("csr.theorem-3", source="Theorem 3", status=Status.ASYMPTOTIC)
+@claim(
+    "csr.theorem-3",
+    source="Theorem 3",
+    status=Status.ASYMPTOTIC,
+    uses=("csr.eq-5",),
+    against=Against.SHIPPED,
+)
 def score_error_falls(errors: ArrayLike) -> Outcome:
     """With the corrected loss, the score above step δ improves with more data.
 
@@ -192,11 +239,16 @@ def least_squares_on_a_gaussian() -> Outcome:
     return score_error_falls(errors)
 
 
-@claim("csr.theorem-3-lower-bound", source="Theorem 3", status=Status.REPAIRED)
+@claim(
+    "csr.theorem-3-lower-bound",
+    source="Theorem 3",
+    status=Status.REPAIRED,
+    uses=("csr.assumption-1", "csr.assumption-2"),
+)
 def noise_hides_detail(frequency: float, *, noise_std: float) -> Outcome:
     """No estimator recovers the clean law at a polynomial rate, once there is noise.
 
-        p± = N(0, 1) · (1 ± sin(ω x) / 2ω)    meet Assumption 2 with b = 1, and
+        p_± = N(0, 1) · (1 ± sin(ω x) / 2ω)    meet Assumption 2 with b = 1, and
 
         W₁(p₊, p₋) ≥ (1 − exp(−2ω²)) / 2ω²
         χ²(noisy p₊, noisy p₋) ≤ 4a² / (1 − a),    a = exp(−ω² σ² / 2(1 + σ²)) / 2ω
@@ -229,6 +281,7 @@ def far_apart_yet_indistinguishable() -> Outcome:
     source="Section B.2.3",
     status=Status.REFUTED,
     repair="csr.theorem-3-exponent",
+    grade=Grade.SLIP,
 )
 def proved_exponent_printed(n: float, *, b: float, d_s: int, d_a: int) -> Outcome:
     """The proof of Theorem 3 ends with twice the exponent of its statement.
@@ -248,7 +301,12 @@ def the_ratio_grows_with_n() -> Outcome:
     return proved_exponent_printed(1e10, b=1, d_s=1, d_a=1)
 
 
-@claim("csr.theorem-3-exponent", source="Theorem 3, Eq. 43", status=Status.ASYMPTOTIC)
+@claim(
+    "csr.theorem-3-exponent",
+    source="Theorem 3, Eq. 43",
+    status=Status.ASYMPTOTIC,
+    uses=("csr.eq-39", "csr.eq-40", "csr.lemma-6", "csr.lemma-7"),
+)
 def proved_exponent(n: float, *, b: float, d_s: int, d_a: int) -> Outcome:
     """With the stated k₀ and K, the largest of the three errors is of order n^(−b/m).
 
@@ -269,7 +327,7 @@ def proved_exponent(n: float, *, b: float, d_s: int, d_a: int) -> Outcome:
     )
 
 
-@proved_exponent.proof
+@proved_exponent.proof("only the algebra of the exponents")
 def exponents_of_n_and_of_its_logarithm() -> Outcome:
     """With n = exp(ℓ); K and log(1/k₀) each add one power of ℓ under the root."""
     import sympy as sp
@@ -297,8 +355,8 @@ def exponents_of_n_and_of_its_logarithm() -> Outcome:
 def rate_peaks_late(log_n: float, *, power: float, exponent: float) -> Outcome:
     """The printed rates tend to zero, but rise until n is astronomical.
 
-        (log n)^power / n^exponent ≤ (power / (e · exponent))^power,    equal at
-        n = exp(power / exponent)
+        (log n)^power / n^exponent ≤ (power / (e · exponent))^power
+        with equality at n = exp(power / exponent)
 
     For b = 2 the rate of Theorem 3 peaks at n = 3e14 with d_s = d_a = 1, and at n = 2e39 with
     d_s = 6, d_a = 3. It promises nothing at a size that anyone can collect.
@@ -316,7 +374,7 @@ def the_peak_in_one_dimension() -> Outcome:
     return rate_peaks_late(33.25, power=19 / 2, exponent=2 / 7)
 
 
-@rate_peaks_late.proof
+@rate_peaks_late.proof("only the place of the peak and the limit")
 def peak_and_limit() -> Outcome:
     """With ℓ = log n, the rate is stationary only at ℓ = power / exponent, and tends to zero."""
     import sympy as sp
@@ -327,7 +385,12 @@ def peak_and_limit() -> Outcome:
     return identities({"peak": (peak, power / exponent), "limit": (sp.limit(rate, ell, sp.oo), 0)})
 
 
-@uncheckable("csr.theorem-4-encoder", source="Theorem 4", status=Status.ASYMPTOTIC)
+@uncheckable(
+    "csr.theorem-4-encoder",
+    source="Theorem 4",
+    status=Status.ASYMPTOTIC,
+    uses=("csr.eq-10-printed",),
+)
 def encoder_rate() -> None:
     """The encoder's error vanishes at the rate of recurrent regression.
 

@@ -6,6 +6,15 @@ directly whether it aims at the clean score.
 
 A loss is quadratic in the score φ, so if φ minimises it, the best multiple of φ is 1. That is
 how the claims test a loss, which they take as a function of φ.
+
+Notation:
+    φ           the score network
+    τ, σ        the standard deviations of the signal and of the sensor's noise
+    k₀, δ, K    the first step, the step that the data has reached, and the last
+    ᾱ_k         the share of the signal's variance left at step k
+    x^δ, x̂⁰     the noisy data, and the paper's estimate of the clean signal
+    ∇ log p_k   the clean signal's score at step k
+    s, o, a     a state, its reading, and the slope of linear dynamics
 """
 
 from __future__ import annotations
@@ -17,7 +26,7 @@ import numpy as np
 
 from worldlemma_spec.laws import Gaussian, normal_quadrature, standard_points
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Against, Grade, Status, claim
 
 Score = Callable[[Array, Array], Array]
 """φ(x, ᾱ_k), entry by entry. A step is named by its ᾱ, whatever the schedule."""
@@ -73,6 +82,11 @@ class GaussianSignal:
         from_estimate = self._term(score, self.estimate_variance, origin=0, first=self.early_stop)
         return from_estimate + self._term(score, self.data_variance, origin=0, first=self.delta)
 
+    def appendix_loss(self, score: Score) -> float:
+        """Eq. 25, whose second term is `corrected_loss`."""
+        first = self._term(score, self.estimate_variance, origin=0, first=self.early_stop)
+        return first + self.corrected_loss(score)
+
     def corrected_loss(self, score: Score) -> float:
         """The second term alone, noising x^δ onwards from step δ."""
         return self._term(score, self.data_variance, origin=self.delta, first=self.delta)
@@ -102,7 +116,15 @@ def best_multiple(loss: Loss, score: Score) -> float:
     return 1 - (high - low) / (2 * (high - 2 * middle + low))
 
 
-@claim("csr.eq-5-printed", source="Eq. 5, 6, 22-25, 68", status=Status.REFUTED, repair="csr.eq-5")
+@claim(
+    "csr.eq-5-printed",
+    source="Eq. 5, 6, 22-25, 68",
+    status=Status.REFUTED,
+    repair="csr.eq-5",
+    grade=Grade.FALSE_RESULT,
+    uses=("csr.eq-3-printed",),
+    against=Against.SHIPPED,
+)
 def printed_loss_learns_clean_score(loss: Loss, signal: GaussianSignal, *, tol: float) -> Outcome:
     """The two-term loss is minimised by the clean score.
 
@@ -121,14 +143,27 @@ def a_flatter_score_does_better() -> Outcome:
     return printed_loss_learns_clean_score(signal.printed_loss, signal, tol=1e-3)
 
 
-@claim("csr.eq-5-minimiser", source="Eq. 5, 6", status=Status.REPAIRED)
+@printed_loss_learns_clean_score.counterexample
+def also_in_the_appendix() -> Outcome:
+    """The same, with the better second term of Eq. 25."""
+    signal = GaussianSignal()
+    return printed_loss_learns_clean_score(signal.appendix_loss, signal, tol=1e-3)
+
+
+@claim(
+    "csr.eq-5-minimiser",
+    source="Eq. 5, 6",
+    status=Status.REPAIRED,
+    uses=("csr.eq-87",),
+    against=Against.SHIPPED,
+)
 def printed_loss_learns_mixture(loss: Loss, signal: GaussianSignal, *, tol: float) -> Outcome:
     """The two-term loss is minimised by the score of a mixture.
 
         argmin_φ = ∇ log ( w₁ N(0, v₁) + w₂ N(0, v₂) )
 
-        w₁ = 1 / (K − k₀)         v₁ = ᾱ_k (τ² + 2σ²) + 1 − ᾱ_k
-        w₂ = [k ≥ δ] / (K − δ)    v₂ = ᾱ_k Var(x^δ) + 1 − ᾱ_k
+        w₁ = 1 / (K − k₀)          v₁ = ᾱ_k (τ² + 2σ²) + 1 − ᾱ_k
+        w₂ = 1[k ≥ δ] / (K − δ)    v₂ = ᾱ_k Var(x^δ) + 1 − ᾱ_k
 
     The appendix (Eq. 25) noises x^δ onwards from step δ instead, which puts τ² for Var(x^δ).
     The first component remains either way.
@@ -143,7 +178,13 @@ def the_mixture_cannot_be_rescaled() -> Outcome:
     return printed_loss_learns_mixture(signal.printed_loss, signal, tol=1e-3)
 
 
-@claim("csr.eq-5", source="Eq. 5, 25", status=Status.REPAIRED)
+@claim(
+    "csr.eq-5",
+    source="Eq. 5, 25",
+    status=Status.REPAIRED,
+    uses=("csr.assumption-1", "csr.eq-2"),
+    against=Against.SHIPPED,
+)
 def corrected_loss_learns_clean_score(loss: Loss, signal: GaussianSignal, *, tol: float) -> Outcome:
     """Noising the data onwards from step δ learns the clean score at every later step.
 
@@ -163,7 +204,7 @@ def the_clean_score_cannot_be_rescaled() -> Outcome:
     return corrected_loss_learns_clean_score(signal.corrected_loss, signal, tol=1e-9)
 
 
-@corrected_loss_learns_clean_score.proof
+@corrected_loss_learns_clean_score.proof("for a Gaussian on the line")
 def least_squares_slope_is_the_clean_score() -> Outcome:
     """Target and input are jointly Gaussian, so the best φ is the least-squares line."""
     import sympy as sp
@@ -175,13 +216,14 @@ def least_squares_slope_is_the_clean_score() -> Outcome:
     return identities({"slope": (covariance / variance, -1 / (at_k * tau**2 + 1 - at_k))})
 
 
-@claim("csr.eq-7-printed", source="Eq. 7, 8", status=Status.REFUTED, repair="csr.eq-7")
+@claim("csr.eq-7-printed", source="Eq. 7, 8", status=Status.PREMISE, against=Against.SHIPPED)
 def dynamics_from_noisy_states(noisy: Array, following: Array, *, decay: float) -> Outcome:
-    """Predicting the next reading from the current one learns the true dynamics.
+    """The code that the losses condition on is free enough of noise to learn the true dynamics.
 
         s′ = a s + noise    ⇒    E[o′ | o] = a o
 
-    Noise in the condition is never removed, and it flattens the slope by τ² / (τ² + σ²).
+    Eqs. 7 and 8 condition on ζ(o), which the paper takes to be denoised. They do not make it so.
+    Noise that is left in it flattens the slope by τ² / (τ² + σ²).
     """
     return Outcome(lhs=noisy @ following / (noisy @ noisy), relation="==", rhs=decay)
 
@@ -192,13 +234,25 @@ def _noisy_transitions() -> tuple[Array, Array]:
     return s + z / 2, 0.8 * s + 0.6 * w + z_next / 2
 
 
+@dynamics_from_noisy_states.example
+def a_clean_condition() -> Outcome:
+    """Only the next reading is noisy."""
+    return dynamics_from_noisy_states(standard_points(4)[:, 0], _noisy_transitions()[1], decay=0.8)
+
+
 @dynamics_from_noisy_states.counterexample
 def the_slope_is_flattened() -> Outcome:
     """A true coefficient of 0.8 is fitted as 0.64."""
     return dynamics_from_noisy_states(*_noisy_transitions(), decay=0.8)
 
 
-@claim("csr.eq-7", source="Eq. 7, 8", status=Status.REPAIRED)
+@claim(
+    "csr.eq-7",
+    source="Eq. 7, 8",
+    status=Status.REPAIRED,
+    uses=("csr.eq-3",),
+    against=Against.SHIPPED,
+)
 def dynamics_from_denoised_states(denoised: Array, following: Array, *, decay: float) -> Outcome:
     """Predicting from the posterior mean of the state learns linear dynamics.
 

@@ -1,4 +1,4 @@
-"""The value gap
+"""The metric bounds the value gap
 
 The metric is worth having because it bounds differences in value, and so bounds what is lost by
 merging nearby states. The paper states these bounds for V^π, but its metric and its proofs
@@ -6,6 +6,17 @@ merging nearby states. The paper states these bounds for V^π, but its metric an
 
 A partition gives each state a cell (`labels`). Ṽ* is the optimal value of the MDP on cells,
 whose rewards and transitions are averaged with weights ξ.
+
+Notation:
+    s, t, a    states, and an action
+    r, P, γ    the reward, the law of the next state, and the discount
+    V*, V^π    the optimal value, and the value of the policy π
+    d, d^π     the bisimulation metric, and that of the chain which π makes
+    c_R, c_T   its weights on rewards and on transitions
+    T, B       one backup of distances, and of optimal values
+    C, ξ       a cell of states, and the weights with which its states are averaged
+    R̃, P̃, Ṽ*   the rewards, moves and optimal values of the MDP on cells
+    2ε         the largest distance within a cell
 """
 
 from __future__ import annotations
@@ -18,6 +29,7 @@ from worldlemma_spec.csr.reference import (
     EXACT,
     aggregation_gap,
     cell_diameter,
+    cells_are_clusters,
     reference_metric,
     reference_operator,
 )
@@ -30,12 +42,20 @@ from worldlemma_spec.mdp import (
     optimal_values,
     policy_chain,
     policy_values,
+    value_range,
 )
 from worldlemma_spec.outcome import Array, Outcome
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Against, Grade, Status, claim
 
 
-@claim("csr.theorem-1-printed", source="Theorem 1", status=Status.REFUTED, repair="csr.theorem-1")
+@claim(
+    "csr.theorem-1-printed",
+    source="Theorem 1",
+    status=Status.REFUTED,
+    repair="csr.theorem-1",
+    grade=Grade.MISSING_HYPOTHESIS,
+    uses=("csr.eq-18", "csr.eq-31-printed", "csr.lemma-1"),
+)
 def value_gap_printed(
     mdp: FiniteMDP, policy: ArrayLike, d: Array, *, c_r: float, c_t: float
 ) -> Outcome:
@@ -43,8 +63,10 @@ def value_gap_printed(
 
         c_R |V^π(s) − V^π(t)| ≤ d(s, t)
 
-    Eq. 12 compares the same action in both states, and a policy may act differently in two
-    bisimilar states. The bound holds for V*, or for V^π with the policy's own metric.
+    The theorem calls Eq. 12 an on-policy metric, but no policy appears in it. Its proof treats V*.
+
+    π must be optimal, or the metric must be π's own. Eq. 12 compares the same action in both
+    states, and a policy may act differently in two bisimilar states.
     """
     v = policy_values(mdp, policy)
     return Outcome(
@@ -62,7 +84,13 @@ def twins_treated_differently() -> Outcome:
     return value_gap_printed(twins(), [[1, 0], [0, 1]], d, c_r=C_R, c_t=C_T)
 
 
-@claim("csr.theorem-1", source="Theorem 1", status=Status.REPAIRED)
+@claim(
+    "csr.theorem-1",
+    source="Theorem 1",
+    status=Status.REPAIRED,
+    uses=("csr.eq-29", "csr.assumption-3"),
+    against=Against.SHIPPED,
+)
 def value_gap(mdp: FiniteMDP, d: Array, *, c_r: float, c_t: float, error: float = EXACT) -> Outcome:
     """States close in the bisimulation metric have close optimal values.
 
@@ -77,6 +105,7 @@ def value_gap(mdp: FiniteMDP, d: Array, *, c_r: float, c_t: float, error: float 
         hypotheses={"gamma <= c_t < 1": mdp.gamma <= c_t < 1, "c_r > 0": c_r > 0},
         lhs=c_r * np.abs(v[:, None] - v),
         rhs=d,
+        trivial_rhs=c_r * value_range(mdp) * (1 - np.eye(mdp.states)),
         tol=error,
     )
 
@@ -88,7 +117,13 @@ def absorbing_states() -> Outcome:
     return value_gap(mdp, reference_metric(mdp, c_r=C_R, c_t=C_T), c_r=C_R, c_t=C_T)
 
 
-@claim("csr.eq-29", source="Eq. 27-31", status=Status.REPAIRED)
+@claim(
+    "csr.eq-29",
+    source="Eq. 27-31",
+    status=Status.REPAIRED,
+    uses=("csr.eq-18", "csr.eq-28"),
+    against=Against.SHIPPED,
+)
 def induction_step(
     mdp: FiniteMDP, v: Array, x: Array, tx: Array, *, c_r: float, c_t: float
 ) -> Outcome:
@@ -118,7 +153,13 @@ def second_backup_of_absorbing_states() -> Outcome:
     return induction_step(mdp, np.array([0.0, 1.0]), x, tx, c_r=C_R, c_t=C_T)
 
 
-@claim("csr.theorem-1-on-policy", source="Theorem 1", status=Status.REPAIRED)
+@claim(
+    "csr.theorem-1-on-policy",
+    source="Theorem 1",
+    status=Status.REPAIRED,
+    uses=("csr.theorem-1",),
+    against=Against.SHIPPED,
+)
 def on_policy_value_gap(
     mdp: FiniteMDP, policy: ArrayLike, d_pi: Array, *, c_r: float, c_t: float, error: float = EXACT
 ) -> Outcome:
@@ -134,6 +175,7 @@ def on_policy_value_gap(
         hypotheses={"gamma <= c_t < 1": mdp.gamma <= c_t < 1, "c_r > 0": c_r > 0},
         lhs=c_r * np.abs(v[:, None] - v),
         rhs=d_pi,
+        trivial_rhs=c_r * value_range(mdp) * (1 - np.eye(mdp.states)),
         tol=error,
     )
 
@@ -146,7 +188,13 @@ def twins_told_apart_by_the_policy() -> Outcome:
     return on_policy_value_gap(twins(), policy, d_pi, c_r=C_R, c_t=C_T)
 
 
-@claim("csr.theorem-1-blind-policy", source="Theorem 1", status=Status.REPAIRED)
+@claim(
+    "csr.theorem-1-blind-policy",
+    source="Theorem 1",
+    status=Status.REPAIRED,
+    uses=("csr.theorem-1-on-policy",),
+    against=Against.SHIPPED,
+)
 def blind_policy_value_gap(
     mdp: FiniteMDP, policy: Array, d: Array, *, c_r: float, c_t: float, error: float = EXACT
 ) -> Outcome:
@@ -164,6 +212,7 @@ def blind_policy_value_gap(
         },
         lhs=c_r * np.abs(v[:, None] - v),
         rhs=d,
+        trivial_rhs=c_r * value_range(mdp) * (1 - np.eye(mdp.states)),
         tol=error,
     )
 
@@ -176,7 +225,7 @@ def uniform_policy_on_absorbing_states() -> Outcome:
     return blind_policy_value_gap(mdp, np.full((2, 2), 0.5), d, c_r=C_R, c_t=C_T)
 
 
-@claim("csr.eq-45", source="Eq. 45, 46", status=Status.AS_PRINTED)
+@claim("csr.eq-45", source="Eq. 45, 46", status=Status.AS_PRINTED, against=Against.SHIPPED)
 def averaged_mdp(
     mdp: FiniteMDP, labels: Labels, weights: ArrayLike, abstract: FiniteMDP
 ) -> Outcome:
@@ -201,7 +250,14 @@ def one_reward_becomes_a_steady_one() -> Outcome:
     return averaged_mdp(drop(), np.array([0, 0]), [1, 3], absorbing(0.75))
 
 
-@claim("csr.lemma-3-printed", source="Lemma 3", status=Status.REFUTED, repair="csr.lemma-3")
+@claim(
+    "csr.lemma-3-printed",
+    source="Lemma 3",
+    status=Status.REFUTED,
+    repair="csr.lemma-3",
+    grade=Grade.MISSING_HYPOTHESIS,
+    uses=("csr.eq-45", "csr.theorem-1-printed", "csr.lemma-3-chained", "csr.eq-31-printed"),
+)
 def aggregation_error_printed(
     mdp: FiniteMDP, labels: Labels, weights: ArrayLike, d: Array, *, c_r: float, c_t: float
 ) -> Outcome:
@@ -216,7 +272,7 @@ def aggregation_error_printed(
     return Outcome(
         hypotheses={
             "0 < c_r < 1 - c_t": 0 < c_r < 1 - c_t,
-            "same cell iff d <= 2 eps": ((d <= width) == (labels[:, None] == labels)).all(),
+            "same cell iff d <= 2 eps": cells_are_clusters(d, labels),
         },
         lhs=aggregation_gap(mdp, abstract_mdp(mdp, labels, weights), labels),
         rhs=width / (c_r * (1 - mdp.gamma)),
@@ -231,35 +287,41 @@ def short_sighted_metric() -> Outcome:
     return aggregation_error_printed(fork(), labels, np.ones(4), d, c_r=0.5, c_t=0.1)
 
 
-@claim("csr.lemma-3-chained", source="Lemma 3", status=Status.REFUTED, repair="csr.lemma-3")
-def chained_aggregation_error(
-    mdp: FiniteMDP, weights: ArrayLike, d: Array, *, threshold: float, c_r: float, c_t: float
-) -> Outcome:
-    """The bound holds if any two states within 2ε share a cell.
+@claim("csr.lemma-3-chained", source="Lemma 3, Theorem 2", status=Status.PREMISE)
+def nearness_is_transitive(d: Array, *, threshold: float) -> Outcome:
+    """Being within 2ε sorts the states into cells.
 
-        d(s, t) ≤ 2ε  ⇒  same cell
+        d(s, t) ≤ 2ε  and  d(t, u) ≤ 2ε    ⇒    d(s, u) ≤ 2ε
 
-    Being within 2ε is not transitive, so the lemma's "same cell iff d ≤ 2ε" seldom describes a
-    partition, and following its chains makes cells wider than 2ε. Use complete linkage.
+    The lemma assumes "same cell if and only if d ≤ 2ε", which takes well separated clusters.
+    Otherwise no such partition exists, and following chains of near states makes cells wider
+    than 2ε. csr.lemma-3 asks only for narrow cells, which complete linkage always gives.
     """
-    connected = np.linalg.matrix_power(d <= threshold, mdp.states)
-    labels = np.unique(connected.argmax(axis=1), return_inverse=True)[1]
-    return Outcome(
-        hypotheses={"gamma <= c_t": mdp.gamma <= c_t, "0 < c_r < 1 - c_t": 0 < c_r < 1 - c_t},
-        lhs=aggregation_gap(mdp, abstract_mdp(mdp, labels, weights), labels),
-        rhs=threshold / (c_r * (1 - mdp.gamma)),
-    )
+    near = d <= threshold
+    return Outcome(lhs=d[near @ near], rhs=threshold)
 
 
-@chained_aggregation_error.counterexample
+@nearness_is_transitive.example
+def two_clusters_of_states() -> Outcome:
+    """Absorbing states that pay 0, 0.1 and 1, with 2ε = 0.1."""
+    d = reference_metric(absorbing(0, 0.1, 1), c_r=C_R, c_t=C_T)
+    return nearness_is_transitive(d, threshold=0.1)
+
+
+@nearness_is_transitive.counterexample
 def three_states_in_a_chain() -> Outcome:
-    """Absorbing states that pay 0, ½ and 1 are neighbours at ⅓, and all fall into one cell."""
-    mdp = absorbing(0, 0.5, 1, gamma=0.25)
-    d = reference_metric(mdp, c_r=0.5, c_t=0.25)
-    return chained_aggregation_error(mdp, [1, 1, 6], d, threshold=0.34, c_r=0.5, c_t=0.25)
+    """Absorbing states that pay 0, ½ and 1 are ¼ from their neighbours, and the ends ½ apart."""
+    d = reference_metric(absorbing(0, 0.5, 1), c_r=C_R, c_t=C_T)
+    return nearness_is_transitive(d, threshold=0.3)
 
 
-@claim("csr.lemma-3", source="Lemma 3", status=Status.REPAIRED)
+@claim(
+    "csr.lemma-3",
+    source="Lemma 3",
+    status=Status.REPAIRED,
+    uses=("csr.lemma-3-weighted",),
+    against=Against.TRAINED,
+)
 def aggregation_error(
     mdp: FiniteMDP,
     labels: Labels,
@@ -283,6 +345,7 @@ def aggregation_error(
         hypotheses={"gamma <= c_t < 1": mdp.gamma <= c_t < 1, "c_r > 0": c_r > 0},
         lhs=aggregation_gap(mdp, abstract_mdp(mdp, labels, weights), labels),
         rhs=horizon * cell_diameter(d, labels),
+        trivial_rhs=value_range(mdp),
         tol=horizon * error,
     )
 
@@ -294,7 +357,13 @@ def one_reward_mistaken_for_many() -> Outcome:
     return aggregation_error(drop(), np.array([0, 0]), [0, 1], d, c_r=C_R, c_t=C_T)
 
 
-@claim("csr.lemma-3-weighted", source="Lemma 3, Eq. 51", status=Status.REPAIRED)
+@claim(
+    "csr.lemma-3-weighted",
+    source="Lemma 3, Eq. 51",
+    status=Status.REPAIRED,
+    uses=("csr.eq-45", "csr.theorem-1", "csr.eq-18"),
+    against=Against.TRAINED,
+)
 def weighted_aggregation_error(
     mdp: FiniteMDP,
     labels: Labels,
@@ -317,6 +386,7 @@ def weighted_aggregation_error(
         hypotheses={"gamma <= c_t < 1": mdp.gamma <= c_t < 1, "c_r > 0": c_r > 0},
         lhs=aggregation_gap(mdp, abstract_mdp(mdp, labels, weights), labels),
         rhs=horizon * spread.max(),
+        trivial_rhs=value_range(mdp),
         tol=horizon * error,
     )
 

@@ -3,6 +3,15 @@
 Every bound of the paper is measured in W_p: the least cost of moving one law onto another.
 Below, `w` is the distance that an implementation reports, and a and b are masses on finitely
 many points.
+
+Notation:
+    a, b         masses on finitely many points
+    d_ij, diam   the distance between two points, and the largest such
+    ω            a coupling: how much mass moves from each point to each
+    W_p          the Wasserstein distance of order p
+    μ, ν, X, Y   two laws, and variables drawn from them
+    N(m, A)      the Gaussian with mean m and covariance A
+    TV           the total variation distance
 """
 
 from __future__ import annotations
@@ -12,7 +21,7 @@ from numpy.typing import ArrayLike
 
 from worldlemma_spec.laws import DiscreteLaw, Gaussian, common_support, matrix_root, standard_points
 from worldlemma_spec.outcome import Array, Outcome, identities
-from worldlemma_spec.statement import Status, claim
+from worldlemma_spec.statement import Against, Grade, Status, claim
 from worldlemma_spec.transport import (
     euclidean_distances,
     kantorovich_dual,
@@ -26,7 +35,7 @@ ROUNDING = 1e-7
 """The relative error allowed in a distance: the default accuracy of LP solvers."""
 
 
-@claim("csr.definition-3", source="Definition 3", status=Status.AS_PRINTED)
+@claim("csr.definition-3", source="Definition 3", status=Status.AS_PRINTED, against=Against.SHIPPED)
 def cheapest_coupling(
     w: float, a: ArrayLike, b: ArrayLike, distances: Array, *, p: float, rtol: float = ROUNDING
 ) -> Outcome:
@@ -54,7 +63,13 @@ def half_the_mass_moves() -> Outcome:
     return cheapest_coupling(np.sqrt(2), [1, 0], [0.5, 0.5], euclidean_distances([0, 2]), p=2)
 
 
-@claim("csr.definition-4", source="Definition 4, Eq. 17", status=Status.AS_PRINTED)
+@claim(
+    "csr.definition-4",
+    source="Definition 4, Eq. 17",
+    status=Status.AS_PRINTED,
+    uses=("csr.definition-3",),
+    against=Against.SHIPPED,
+)
 def duality(w: float, a: ArrayLike, b: ArrayLike, distances: Array, *, p: float) -> Outcome:
     """The cheapest coupling costs what the best pair of potentials earns.
 
@@ -78,7 +93,13 @@ def potentials_of_a_point_move() -> Outcome:
     return duality(2, [1, 0], [0, 1], euclidean_distances([0, 2]), p=2)
 
 
-@claim("csr.eq-18", source="Definition 4, Eq. 18", status=Status.AS_PRINTED)
+@claim(
+    "csr.eq-18",
+    source="Definition 4, Eq. 18",
+    status=Status.AS_PRINTED,
+    uses=("csr.definition-4",),
+    against=Against.SHIPPED,
+)
 def lipschitz_duality(
     w: float, a: ArrayLike, b: ArrayLike, distances: Array, *, rtol: float = ROUNDING
 ) -> Outcome:
@@ -106,7 +127,13 @@ def mean_shift_on_a_line() -> Outcome:
     return lipschitz_duality(2, [1, 0, 0], [0, 0, 1], euclidean_distances([0, 1, 2]))
 
 
-@claim("csr.eq-19-printed", source="Eq. 19", status=Status.REFUTED, repair="csr.eq-19")
+@claim(
+    "csr.eq-19-printed",
+    source="Eq. 19",
+    status=Status.REFUTED,
+    repair="csr.eq-19",
+    grade=Grade.SLIP,
+)
 def gaussian_distance_printed(w: float, first: Gaussian, second: Gaussian) -> Outcome:
     """W₂ between Gaussians, with the Frobenius distance of the covariances.
 
@@ -133,7 +160,7 @@ def narrow_gaussians() -> Outcome:
     return gaussian_distance_printed(law_distance(*matching_laws(*pair), p=2), *pair)
 
 
-@claim("csr.eq-19", source="Eq. 19", status=Status.REPAIRED)
+@claim("csr.eq-19", source="Eq. 19", status=Status.REPAIRED, against=Against.SHIPPED)
 def gaussian_distance(w: float, first: Gaussian, second: Gaussian) -> Outcome:
     """W₂ between Gaussians, with the Bures distance of the covariances.
 
@@ -167,7 +194,7 @@ def covariances_that_do_not_commute() -> Outcome:
     return gaussian_distance(law_distance(*matching_laws(*pair), p=2), *pair)
 
 
-@gaussian_distance.proof
+@gaussian_distance.proof("on the line, given that the increasing map is optimal")
 def monotone_coupling_on_the_line() -> Outcome:
     """On the line, the increasing map m₁ + s₁z ↦ m₂ + s₂z is optimal; integrate its cost."""
     import sympy as sp
@@ -182,7 +209,13 @@ def monotone_coupling_on_the_line() -> Outcome:
     return identities({"cost of the increasing map": (cost, formula)})
 
 
-@claim("csr.lemma-1", source="Lemma 1", status=Status.AS_PRINTED)
+@claim(
+    "csr.lemma-1",
+    source="Lemma 1",
+    status=Status.AS_PRINTED,
+    uses=("csr.definition-3",),
+    against=Against.SHIPPED,
+)
 def increases_with_order(w_p: float, w_q: float, *, p: float, q: float) -> Outcome:
     """W_p grows with p.
 
@@ -200,7 +233,13 @@ def point_masses() -> Outcome:
     return increases_with_order(law_distance(*pair), law_distance(*pair, p=3), p=1, q=3)
 
 
-@claim("csr.lemma-2", source="Lemma 2, Eq. 55, 60", status=Status.AS_PRINTED)
+@claim(
+    "csr.lemma-2",
+    source="Lemma 2, Eq. 55, 60",
+    status=Status.AS_PRINTED,
+    uses=("csr.lemma-1",),
+    against=Against.SHIPPED,
+)
 def bounded_by_first_order(w_1: float, w_p: float, *, p: float, diameter: float) -> Outcome:
     """On a bounded space, W₁ controls every W_p.
 
@@ -223,7 +262,13 @@ def mass_across_the_diameter() -> Outcome:
     return bounded_by_first_order(law_distance(*pair), law_distance(*pair, p=2), p=2, diameter=3)
 
 
-@claim("csr.eq-37", source="Eq. 37, 56, 57", status=Status.AS_PRINTED)
+@claim(
+    "csr.eq-37",
+    source="Eq. 37, 56, 57",
+    status=Status.AS_PRINTED,
+    uses=("csr.definition-3",),
+    against=Against.SHIPPED,
+)
 def triangle_inequality(direct: float, legs: ArrayLike) -> Outcome:
     """W_p obeys the triangle inequality, which splits an error into its causes.
 
@@ -241,29 +286,45 @@ def point_masses_in_a_row() -> Outcome:
     return triangle_inequality(law_distance(a, c), [law_distance(a, b), law_distance(b, c)])
 
 
-@claim("csr.eq-42-printed", source="Eq. 40, 42", status=Status.REFUTED, repair="csr.eq-42")
-def controlled_by_variation_printed(
-    w: float, first: DiscreteLaw, second: DiscreteLaw, *, constant: float
-) -> Outcome:
+@claim(
+    "csr.eq-42-printed",
+    source="Eq. 40, 42",
+    status=Status.REFUTED,
+    repair="csr.eq-42",
+    grade=Grade.MISSING_HYPOTHESIS,
+)
+def controlled_by_variation_printed(x: Array, ripple: Array, *, constant: float) -> Outcome:
     """Total variation controls W₁.
 
-        W₁(μ, ν) ≤ constant · TV(μ, ν)    for laws on ℝ^D
+        W₁(μ, ν) / TV(μ, ν) ≤ constant
 
-    No constant serves on an unbounded space: moving mass 1/L a distance L gives W₁ = 1 and
-    TV = 1/L.
+    The check takes μ and ν to be N(0, 1) · (1 ± ripple), on an even grid x. Both then meet
+    Assumption 2, with constants that do not depend on the ripple.
+
+    It needs bounded support: mass that moves a distance L costs L times as much in W₁ as in TV.
+    Under Assumption 2 such mass is very rare, so Theorem 3 loses only a logarithm here.
     """
-    _, a, b = common_support(first, second)
-    return Outcome(lhs=w, rhs=constant * total_variation(a, b))
+    step, difference = x[1] - x[0], np.exp(-(x**2) / 2) * ripple  # of the densities, up to a factor
+    return Outcome(
+        hypotheses={
+            "the ripple is odd, so both are laws": np.allclose(ripple, -ripple[::-1]),
+            "|ripple| ≤ ½": np.abs(ripple).max() <= 0.5,
+            "the ripple is 1-Lipschitz": np.abs(np.diff(ripple)).max() <= step * (1 + 1e-9),
+        },
+        lhs=step * np.abs(np.cumsum(difference)).sum() / (np.abs(difference).sum() / 2),
+        rhs=constant,
+    )
 
 
 @controlled_by_variation_printed.counterexample
-def little_mass_moves_far() -> Outcome:
-    """Mass 0.001 moves a distance of 1000, which defeats any constant below 1000."""
-    pair = DiscreteLaw([0], [1]), DiscreteLaw([0, 1000], [0.999, 0.001])
-    return controlled_by_variation_printed(law_distance(*pair), *pair, constant=100)
+def only_the_tails_differ() -> Outcome:
+    """Laws that differ only beyond ±L have a ratio over 2L. L = 20 defeats a constant of 30."""
+    x = np.linspace(-24, 24, 4801)
+    ripple = np.sign(x) * np.clip(np.abs(x) - 20, 0, 0.5)
+    return controlled_by_variation_printed(x, ripple, constant=30)
 
 
-@claim("csr.eq-42", source="Eq. 40, 42", status=Status.REPAIRED)
+@claim("csr.eq-42", source="Eq. 40, 42", status=Status.REPAIRED, against=Against.SHIPPED)
 def controlled_by_variation(w: float, first: DiscreteLaw, second: DiscreteLaw) -> Outcome:
     """The square root of total variation controls W₁, given second moments.
 
@@ -284,7 +345,7 @@ def mass_jumps_over_the_origin() -> Outcome:
     return controlled_by_variation(law_distance(*pair), *pair)
 
 
-@claim("csr.eq-42-bounded", source="Eq. 40, 42", status=Status.REPAIRED)
+@claim("csr.eq-42-bounded", source="Eq. 40, 42", status=Status.REPAIRED, against=Against.SHIPPED)
 def controlled_on_bounded_support(w: float, first: DiscreteLaw, second: DiscreteLaw) -> Outcome:
     """On bounded support, total variation itself controls W₁.
 

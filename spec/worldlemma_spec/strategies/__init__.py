@@ -15,6 +15,7 @@ from worldlemma_spec.strategies.encoders import (
 )
 from worldlemma_spec.strategies.latent_models import (
     abstractions,
+    close_abstractions,
     distinct_points,
     exact_abstractions,
     lipschitz_mdps,
@@ -40,12 +41,14 @@ from worldlemma_spec.strategies.mdps import (
     sparse_reward_mdps,
     state_weights,
 )
+from worldlemma_spec.strategies.rollouts import rollouts
 from worldlemma_spec.strategies.runs import calibration_windows, training_runs
 
 __all__ = [
     "abstractions",
     "bump_encoders",
     "calibration_windows",
+    "close_abstractions",
     "codings",
     "correlation_matrices",
     "deterministic_mdps",
@@ -71,6 +74,7 @@ __all__ = [
     "pseudometrics",
     "reward_law_mdps",
     "rippled_gaussians",
+    "rollouts",
     "rotations",
     "sparse_reward_mdps",
     "state_weights",

@@ -21,7 +21,14 @@ from worldlemma_spec.strategies.mdps import (
 )
 from worldlemma_spec.transport import euclidean_distances
 
-__all__ = ["MetricMDP", "abstractions", "distinct_points", "exact_abstractions", "lipschitz_mdps"]
+__all__ = [
+    "MetricMDP",
+    "abstractions",
+    "close_abstractions",
+    "distinct_points",
+    "exact_abstractions",
+    "lipschitz_mdps",
+]
 
 
 @st.composite
@@ -52,6 +59,24 @@ def exact_abstractions(draw: st.DrawFn) -> Abstraction:
     """Encoders that merge only copies of one state, with the model that has no error."""
     mdp, labels, original = draw(duplicated_mdps())
     return Abstraction(mdp, labels, draw(distinct_points(original.states)), original)
+
+
+@st.composite
+def close_abstractions(draw: st.DrawFn) -> Abstraction:
+    """Encoders that lose a little value, and whose bounds beat the trivial one.
+
+    Each state has two copies, which share a latent, and each action has two. Either copy of a
+    state earns a small bonus for its own copy of the action, so no latent policy earns both.
+    """
+    small = draw(garnet_mdps(max_states=3, max_actions=2))
+    bonus = draw(st.sampled_from([2.0**-6, 2.0**-9]))
+    rewards = small.rewards.repeat(2, 0).repeat(2, 1)
+    rewards += bonus * np.kron(np.ones_like(small.rewards), np.eye(2))
+    moves = small.transitions.repeat(2, 0).repeat(2, 1).repeat(2, 2) / 2
+    mdp = FiniteMDP(moves, rewards, small.gamma)
+    labels = np.arange(mdp.states) // 2
+    points = draw(distinct_points(small.states))
+    return Abstraction.averaged(mdp, labels, points, draw(state_weights(mdp.states)))
 
 
 class MetricMDP(NamedTuple):
