@@ -5,19 +5,22 @@
 """
 
 from worldlemma_spec.catalogue import claims, find_claim
-from worldlemma_spec.conformance import Conformance, Failure, check, parametrize
+from worldlemma_spec.conformance import Conformance, check, parametrize
 from worldlemma_spec.contract import Contract
 from worldlemma_spec.contracts import contract_names, find_contract
+from worldlemma_spec.failure import Failure
 from worldlemma_spec.outcome import Outcome, Verdict, identities
 from worldlemma_spec.search import for_all
-from worldlemma_spec.statement import Claim, Evidence, Status, claim, uncheckable
+from worldlemma_spec.statement import Against, Claim, Evidence, Grade, Status, claim, uncheckable
 
 __all__ = [
+    "Against",
     "Claim",
     "Conformance",
     "Contract",
     "Evidence",
     "Failure",
+    "Grade",
     "Outcome",
     "Status",
     "Verdict",

@@ -2,50 +2,20 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from worldlemma_spec.contract import Clause, Contract
 from worldlemma_spec.contracts import find_contract
-from worldlemma_spec.outcome import Outcome
+from worldlemma_spec.diagnosis import known_mistakes
+from worldlemma_spec.failure import Failure, reason_for
 from worldlemma_spec.search import Tally
-from worldlemma_spec.subject import Breach, Subject
+from worldlemma_spec.subject import Breach, Subject, described
 
-__all__ = ["Conformance", "Failure", "check", "parametrize"]
+__all__ = ["Conformance", "check", "parametrize"]
 
 _CASES = 40
-
-
-@dataclass(frozen=True)
-class Failure:
-    """One clause that the function did not meet."""
-
-    clause: str
-    reason: str
-    inputs: Mapping[str, Any]
-    """The smallest failing case found."""
-    outcome: Outcome | None = None
-    """The violated claim, with both sides. None if the function gave no usable answer."""
-    error: BaseException | None = None
-    """What the function raised, with its traceback."""
-
-    def __str__(self) -> str:
-        from worldlemma_spec.catalogue import claims
-
-        lines = [self.reason]
-        if self.outcome is not None:
-            lhs, rhs = self.outcome.worst()
-            for claim in claims():
-                if claim.name == self.outcome.claim:
-                    lines.append(f"claim: {claim.title} ({claim.source}, {claim.status})")
-            lines += [f"lhs:   {lhs!r}", f"rhs:   {rhs!r}"]
-        with np.printoptions(threshold=200, linewidth=92):
-            lines += [f"input: {name} = {value!r}" for name, value in self.inputs.items()]
-        return f"{self.clause}:\n" + textwrap.indent("\n".join(lines), "  ")
 
 
 @dataclass(frozen=True)
@@ -91,7 +61,7 @@ def check(
     """Judge `function` against a contract. Whatever it does wrong is reported, not raised.
 
     Args:
-        function: Called as the contract's signature says, with float64 NumPy arrays.
+        function: Called as the contract's signature says, with NumPy arrays.
         contract: One of `contract_names()`, or a `Contract` of your own.
         clauses: The names of the clauses to run; all of them by default.
         cases: About how many cases to generate for each clause.
@@ -104,7 +74,7 @@ def check(
     """
     terms = contract if isinstance(contract, Contract) else find_contract(contract)
     if not callable(function):
-        raise ValueError(f"{function!r:.80} is not a function. Pass one like {terms.signature}.")
+        raise ValueError(f"Got {described(function)}. Pass a function like {terms.signature}.")
     if cases < 1:
         raise ValueError(f"cases is {cases}. Ask for at least 1.")
     known = {clause.name: clause for clause in terms.clauses}
@@ -114,12 +84,15 @@ def check(
 
     ran, held, failures = [], 0, []
     for name in names:
-        tally = Tally()
-        failure = _search(Subject(function), known[name], tally, cases, seed, shrink)
+        tally, clause = Tally(), known[name]
+        failure = _search(function, clause, tally, cases, seed, shrink)
         ran.append(name)
         held += tally.held.total()
         if failure:
-            failures.append(failure)
+            if failure.outcome is not None:
+                named = known_mistakes(function, terms, clause, failure.inputs, failure.calls)
+                failure = replace(failure, mistakes=named)
+            failures.append(replace(failure, requirement=clause.description))
             if fail_fast:
                 break
     return Conformance(terms.name, tuple(ran), held, tuple(failures))
@@ -149,17 +122,20 @@ class _Found(Exception):
 
 
 def _judge(
-    subject: Subject, clause: Clause, tally: Tally, case: Mapping[str, Any]
+    function: Callable[..., Any], clause: Clause, tally: Tally, case: Mapping[str, Any]
 ) -> Failure | None:
+    subject = Subject(function)
     try:
         violation = tally.record(clause.judge(subject, **case))
     except Breach as breach:
-        return Failure(clause.name, f"the function {breach}", case, error=breach.__cause__)
-    return None if violation is None else Failure(clause.name, str(violation), case, violation)
+        return Failure(clause.name, f"The function {breach}", case, error=breach.__cause__)
+    if violation is None:
+        return None
+    return Failure(clause.name, reason_for(violation), case, violation, calls=subject.calls)
 
 
 def _search(
-    subject: Subject, clause: Clause, tally: Tally, cases: int, seed: int, shrink: bool
+    function: Callable[..., Any], clause: Clause, tally: Tally, cases: int, seed: int, shrink: bool
 ) -> Failure | None:
     """The clause's smallest failure: among generated cases first, since those can shrink."""
     import hypothesis
@@ -180,7 +156,7 @@ def _search(
     )
     @hypothesis.given(strategies.fixed_dictionaries(dict(clause.strategies)))
     def one_case(case: dict[str, Any]) -> None:
-        if failure := _judge(subject, clause, tally, case):
+        if failure := _judge(function, clause, tally, case):
             found.append(failure)
             raise _Found
 
@@ -192,7 +168,7 @@ def _search(
                 raise
             return found[-1]  # Hypothesis replays the smallest case last
     for case in clause.pinned:
-        if failure := _judge(subject, clause, tally, case):
+        if failure := _judge(function, clause, tally, case):
             return failure
     shortfall = tally.shortfall(clause.min_share)
     return Failure(clause.name, shortfall, {}) if shortfall else None

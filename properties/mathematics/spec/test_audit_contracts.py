@@ -218,3 +218,19 @@ def test_a_wrong_implementation_is_rejected(contract, function):
 def test_the_smallest_wrong_sample_is_two_units():
     result = spec.check(times(2, tc_by_regression), contract="total_correlation", fail_fast=True)
     assert result.failures[0].inputs["sample"].correlation.shape == (2, 2)
+
+
+def test_random_probes_are_named_whatever_their_seed():
+    def probes(encoder, point):
+        return probe_lengths(differences(encoder, point), seed=5).max()
+
+    result = spec.check(probes, contract="lipschitz", clauses=["many_dimensions"], shrink=False)
+    assert "random probes" in result.failures[0].mistakes[0].name
+
+
+def test_a_missing_field_is_named_beside_those_returned():
+    result = spec.check(
+        lambda *window: dict.fromkeys(["b" * 70, "beta_star"]), contract="calibration"
+    )
+    assert f"the keys {'b' * 70}, beta_star; the contract needs" in result.failures[1].reason
+    assert result.failures[1].reason.endswith("'beta_50'")

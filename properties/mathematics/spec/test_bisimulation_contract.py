@@ -82,7 +82,7 @@ WRONG = {
 }
 
 
-@spec.parametrize(solve, contract=CONTRACT)
+@spec.parametrize(solve, contract=CONTRACT, cases=20)
 def test_the_project_conforms(clause):
     clause()
 
@@ -95,15 +95,34 @@ def test_an_error_of_a_millionth_is_allowed():
     spec.check(after(lambda d: d + 1e-6), contract=CONTRACT, cases=8).assert_passed()
 
 
-@pytest.mark.parametrize("solver", WRONG.values(), ids=WRONG)
-def test_planted_mistake_is_rejected(solver):
-    result = spec.check(solver, contract=CONTRACT, cases=4, shrink=False, fail_fast=True)
-    assert not result.passed
-    assert result.failures[0].error is None  # rejected for its answer, not for a crash
+NAMES = {
+    "c_r taken as 1 - c_t": "weighs the rewards by 1 − c_t or by 1",
+    "W_2": "uses W₂ in place of W₁",
+    "actions averaged": "averages the actions",
+    "a maximum for each term": "takes a maximum over actions for each term",
+    "independent coupling": "couples the next states independently",
+    "stops on a step of 1e-4": "stops iterating too early",
+    "ten steps": "stops iterating too early",
+}
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_planted_mistake_is_rejected_and_named_only_if_known(name):
+    result = spec.check(WRONG[name], contract=CONTRACT, cases=4, shrink=False, fail_fast=True)
+    (failure,) = result.failures
+    assert failure.error is None  # rejected for its answer, not for a crash
+    assert [mistake.name for mistake in failure.mistakes] == (
+        [NAMES[name]] if name in NAMES else []
+    )
+
+
+def test_every_known_mistake_is_planted():
+    assert {mistake.name for mistake in spec.find_contract(CONTRACT).mistakes} == {*NAMES.values()}
 
 
 def test_a_failure_is_shrunk_to_two_states():
     result = spec.check(WRONG["1% too large"], contract=CONTRACT, fail_fast=True)
     (failure,) = result.failures
     assert (failure.inputs["mdp"].states, failure.inputs["mdp"].actions) == (2, 1)
-    assert failure.outcome.claim == "csr.definition-2"
+    assert failure.outcome.claim == "csr.assumption-3"
+    assert "Too large: the distance at [0, 1]." in str(failure)

@@ -35,10 +35,25 @@ def test_a_failure_shows_the_shrunk_input_both_sides_and_the_claim():
     assert not result
     assert [failure.clause for failure in result.failures] == ["generated", "pinned"]
     assert result.failures[0].outcome.worst() == (7, 8)
-    for part in ("values = array([8.])", "lhs:   7.0", "rhs:   8.0", "audit.beta-star", "Table 2"):
+    for part in ("values = array([8.])", "lhs:       7", "rhs:       8", "claims audit.beta-star"):
         assert part in str(result)
     with pytest.raises(AssertionError, match="failed 2 of 2"):
         result.assert_passed()
+
+
+def test_a_bound_says_which_side_is_yours():
+    floor = spec.Contract("floor", "f() -> float")
+
+    @floor.clause(pinned=[{}])
+    def is_large(f):
+        return spec.Outcome(lhs=2, rhs=f().scalar(), tol=0.25, rtol=0).about("f", yours="rhs")
+
+    assert str(spec.check(lambda: 1, contract=floor).failures[0]).splitlines()[1:] == [
+        "  Too small: f.",
+        "  yours:     1",
+        "  expected:  at least 2",
+        "  tolerance: 0.25",
+    ]
 
 
 def sorts_in_place(values):
@@ -71,7 +86,7 @@ class Unprintable:
 def test_a_broken_function_is_reported_and_does_not_crash(function, reason):
     (failure,) = spec.check(function, contract=contract, fail_fast=True).failures
     assert reason in str(failure)
-    assert "input: values" in str(failure)
+    assert "input:     values" in str(failure)
 
 
 def test_an_input_that_holds_nan_is_not_taken_for_changed():

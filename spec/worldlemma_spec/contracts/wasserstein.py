@@ -1,13 +1,14 @@
-"""What a Wasserstein distance between discrete laws must do.
+"""A Wasserstein distance between discrete laws
 
-It is given masses a (N,) and b (M,) and ground distances (N, M), not yet raised to the power p,
-and returns W_p with the root taken, within a relative 1e-6. Masses may be zero, and distances
-need not be Euclidean. An entropic approximation such as Sinkhorn's does not pass.
+The function is given masses a (N,) and b (M,) and ground distances (N, M), not yet raised to the
+power p, and returns W_p with the root taken, within a relative 1e-6. Masses may be zero, and
+distances need not be Euclidean. An entropic approximation such as Sinkhorn's does not pass.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
@@ -18,7 +19,7 @@ from worldlemma_spec.laws import DiscreteLaw
 from worldlemma_spec.outcome import Array, Outcome
 from worldlemma_spec.strategies.laws import discrete_laws, masses, pseudometrics
 from worldlemma_spec.subject import Subject
-from worldlemma_spec.transport import euclidean_distances
+from worldlemma_spec.transport import euclidean_distances, wasserstein
 
 ERROR = 1e-6
 
@@ -31,7 +32,8 @@ contract = Contract(
 def _between(distance: Subject, first: DiscreteLaw, second: DiscreteLaw, p: float) -> Outcome:
     ground = euclidean_distances(first.points, second.points)
     w = distance(first.masses, second.masses, ground, p=p).scalar()
-    return cheapest_coupling(w, first.masses, second.masses, ground, p=p, rtol=ERROR)
+    outcome = cheapest_coupling(w, first.masses, second.masses, ground, p=p, rtol=ERROR)
+    return outcome.about("the distance")
 
 
 def _cloud(size: int) -> DiscreteLaw:
@@ -59,8 +61,8 @@ def takes_any_pseudometric(
 ) -> Iterator[Outcome]:
     """Under shortest-path distances, some of them zero, W₁ equals both its primal and its dual."""
     w = distance(a, b, ground, p=1).scalar()
-    yield cheapest_coupling(w, a, b, ground, p=1, rtol=ERROR)
-    yield lipschitz_duality(w, a, b, ground, rtol=ERROR)
+    yield cheapest_coupling(w, a, b, ground, p=1, rtol=ERROR).about("the distance")
+    yield lipschitz_duality(w, a, b, ground, rtol=ERROR).about("the distance")
 
 
 @contract.clause(
@@ -72,3 +74,28 @@ def takes_any_pseudometric(
 def keeps_distant_mass(distance: Subject, first: DiscreteLaw, second: DiscreteLaw) -> Outcome:
     """A little mass that moves a long way still counts."""
     return _between(distance, first, second, 1)
+
+
+@contract.mistake("takes no p-th root")
+def _no_root(a: Array, b: Array, distances: Array, p: float) -> Any:
+    """A transport solver returns the cost, which is W_p to the power p."""
+    return wasserstein(a, b, distances, p=p) ** p
+
+
+@contract.mistake("does not raise the distances to the power p")
+def _no_power(a: Array, b: Array, distances: Array, p: float) -> Iterator[Any]:
+    """The cost of a move is its distance to the power p."""
+    first_order = wasserstein(a, b, distances, p=1)
+    yield from (first_order, first_order ** (1 / p))
+
+
+@contract.mistake("couples the laws independently")
+def _independent(a: Array, b: Array, distances: Array, p: float) -> Any:
+    """That is an upper bound. Solve for the cheapest coupling."""
+    return (a @ distances**p @ b) ** (1 / p)
+
+
+@contract.mistake("ignores the masses")
+def _uniform(a: Array, b: Array, distances: Array, p: float) -> Any:
+    """Pass them to the solver, whose default is uniform."""
+    return wasserstein(np.full(len(a), 1 / len(a)), np.full(len(b), 1 / len(b)), distances, p=p)
