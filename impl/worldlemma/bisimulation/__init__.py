@@ -15,6 +15,7 @@ from worldlemma.bisimulation.bounds import (
     model_errors,
     policy_gap_bound,
 )
+from worldlemma.bisimulation.certificate import ValueCertificate, certify_values
 from worldlemma.bisimulation.couplings import ConvergenceError
 from worldlemma.bisimulation.mdp import MDP, RewardLaws, as_mdp
 from worldlemma.bisimulation.metric import (
@@ -35,12 +36,14 @@ __all__ = [
     "PolicyGapBound",
     "RewardLaws",
     "Solution",
+    "ValueCertificate",
     "abstract_mdp",
     "aggregate",
     "aggregation_bound",
     "as_mdp",
     "bisimulation_metric",
     "bisimulation_operator",
+    "certify_values",
     "learned_aggregation_bound",
     "metric_error_bound",
     "model_errors",
