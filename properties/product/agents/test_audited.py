@@ -124,6 +124,9 @@ def test_every_weight_is_in_the_module_and_may_be_nan(method, tmp_path):
     assert model.policy(states).sample().isnan().all()
     assert model.value(states).isnan().all()
 
+
+@pytest.mark.parametrize("method", ["raw", "dbc", "dmbp"])
+def test_the_weights_that_are_used_move_with_the_module(method, tmp_path):
     double = audited(method, tmp_path).double()
     observations, actions, _ = (tensor.double() for tensor in played(trained(method)[0]))
     assert double.value(trace_of(double, observations, actions).state[:, 0]).dtype == torch.float64
