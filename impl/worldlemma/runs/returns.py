@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,7 @@ def returns_from_table(
     if not run.checkpoints:
         return table
     steps = sorted(checkpoint.step for checkpoint in run.checkpoints)
-    why = "as supplied"
+    why, supplied = "as supplied", scale is not None
     if scale is None and (scale := _scale_of_copy(table, run)):
         why = "which makes them agree with the run's own log"
     elif scale is None:
@@ -56,9 +57,20 @@ def returns_from_table(
     if first > steps[-1] + slack or last < steps[0] - slack or last > LARGEST_STEP:
         raise InputError(f"{_ranges(table, steps, path, scale)} Give the returns of this run.")
     if scale == 1:
-        return table
+        if supplied or _shows_unit(run) or last <= 1.5 * (steps[-1] + _spacing(steps)):
+            return table
+        remark = (
+            f"Its steps run to {last:,.0f}, far past the last checkpoint's {steps[-1]:,}, and are "
+            "taken to count as theirs do. If they count frames, give --returns-scale"
+        )
+        return replace(table, source=f"{table.source}. {remark}")
     source = f"{table.source}; steps are divided by {scale:g}, {why}"
     return Returns(np.floor(table.steps / scale + 1e-9).astype(np.int64), table.values, source)
+
+
+def _shows_unit(run: Run) -> bool:
+    """Whether the run has anything but its checkpoints' steps to hold a table against."""
+    return run.log_scale > 1 or (run.returns is not None and len(run.returns.steps) > 0)
 
 
 def _scale_of_copy(table: Returns, run: Run) -> float | None:
@@ -84,6 +96,8 @@ def _scale_that_fits(table: Returns, run: Run, steps: list[int], path: str | Pat
     logged = run.returns is not None and len(run.returns.steps) > 0
     ended = max(steps[-1], int(run.returns.steps[-1]) if run.returns and logged else 0)
     latest = max(ended, steps[-1] + _spacing(steps)) or math.inf  # training goes on after a save
+    if not _shows_unit(run):  # its checkpoints may be only the early ones
+        latest = math.inf
     end, gap = int(table.steps[-1]), _spacing(table.steps.tolist())
     fitting = [
         scale

@@ -51,8 +51,8 @@ def test_a_table_in_another_unit_gives_the_same_returns(table, factor, run):
 @pytest.mark.parametrize(
     ("steps", "run", "message"),
     [
-        (4 * STEPS, run_of(), "400 to 16,000.*counts something else.*--returns-scale"),
-        (2 * STEPS, run_of(), "counts something else"),
+        (4 * STEPS, run_of(logged=True), "400 to 16,000.*counts something else.*--returns-scale"),
+        (2 * STEPS, run_of(logged=True), "counts something else"),
         (STEPS // 2, run_of(), "counts something else"),
         (np.arange(40), run_of(), "its own rows"),
         (2 * STEPS, run_of([3000], repeat=2), "actions, as they do, or frames"),
@@ -63,6 +63,12 @@ def test_a_table_that_does_not_fit_is_refused_until_its_scale_is_given(table, st
     with pytest.raises(InputError, match=message):
         returns_from_table(run, path)
     assert returns_from_table(run, path, scale=steps[-1] / 4000).steps[-1] == 4000
+
+
+def test_checkpoints_alone_cannot_contradict_a_table_that_covers_them(table):
+    returns = returns_from_table(run_of([500, 1000]), table("step,return", STEPS, STEPS))
+    assert returns.steps.tolist() == list(STEPS)
+    assert "run to 4,000, far past the last checkpoint's 1,000" in returns.source
 
 
 def test_a_scale_cannot_make_another_runs_steps_fit(table):
