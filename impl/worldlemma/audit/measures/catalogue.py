@@ -7,14 +7,36 @@ from functools import reduce
 
 import torch
 
-from worldlemma.audit.measures import prediction, representation
+from worldlemma.audit.measures import (
+    actor,
+    continuation,
+    critic,
+    decoder,
+    dynamics,
+    experience,
+    latent,
+    numerics,
+    prediction,
+    representation,
+    reward,
+)
+from worldlemma.audit.measures.estimate import NotMeasurable, unmeasured
 from worldlemma.audit.measures.examination import Examination
-from worldlemma.audit.measures.family import Readings
+from worldlemma.audit.measures.family import Family, Readings
 from worldlemma.audit.measures.measuring_mode import measuring_mode
 
 FAMILIES = (
     representation.FAMILY,
     prediction.FAMILY,
+    numerics.FAMILY,
+    experience.FAMILY,
+    latent.FAMILY,
+    decoder.FAMILY,
+    dynamics.FAMILY,
+    reward.FAMILY,
+    continuation.FAMILY,
+    critic.FAMILY,
+    actor.FAMILY,
 )
 METRICS = {name: metric for family in FAMILIES for name, metric in family.metrics.items()}
 
@@ -25,4 +47,11 @@ CORRECTED_CHANNELS = ("condition", "tc_score", "equivariance_residual")
 def measure_agent(examination: Examination) -> Readings:
     """Every family's readings. The agent is left as it was found."""
     with measuring_mode(examination.agent, examination.device, torch.float32):
-        return reduce(operator.or_, (family.measure(examination) for family in FAMILIES))
+        return reduce(operator.or_, (_measure(family, examination) for family in FAMILIES))
+
+
+def _measure(family: Family, examination: Examination) -> Readings:
+    try:
+        return family.measure(examination)
+    except NotMeasurable as error:
+        return Readings(unmeasured(str(error), *family.metrics))

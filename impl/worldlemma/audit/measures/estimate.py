@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +49,30 @@ class Unmeasured:
     reason: str
 
 
+class NotMeasurable(Exception):
+    """Raised with the reason that something cannot be measured. `attempt` catches it."""
+
+
 Figures = dict[str, Estimate | Unmeasured]
+
+
+def attempt(names: Iterable[str], measure: Callable[[], Figures]) -> Figures:
+    """What `measure` gives, or else the reason that it raises, under each of the names."""
+    try:
+        return measure()
+    except NotMeasurable as error:
+        return unmeasured(str(error), *names)
+
+
+def attempt_each(**measures: Callable[[], Estimate]) -> Figures:
+    """What each of the `measures` gives, or else the reason that it raises."""
+    figures: Figures = {}
+    for name, measure in measures.items():
+        try:
+            figures[name] = measure()
+        except NotMeasurable as error:
+            figures[name] = Unmeasured(str(error))
+    return figures
 
 
 def unmeasured(reason: str, *names: str) -> Figures:

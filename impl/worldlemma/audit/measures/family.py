@@ -4,13 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from worldlemma.audit.measures.encoder.layers import Layer
 from worldlemma.audit.measures.estimate import Estimate, Figures
 from worldlemma.audit.measures.examination import Examination
 
 Track = Literal["as printed", "corrected"]
+Part = Literal[
+    "numerics",
+    "experience",
+    "encoder",
+    "latent",
+    "decoder",
+    "dynamics",
+    "reward",
+    "continuation",
+    "critic",
+    "actor",
+]
+PARTS: tuple[Part, ...] = get_args(Part)
+"""The parts of an agent, in the order in which a fault flows through them."""
 
 
 @dataclass(frozen=True)
@@ -18,13 +32,16 @@ class Metric:
     """How one measure is presented."""
 
     label: str
-    track: Track
     meaning: str
+    no_skill: float | None = None
+    """What a part without skill would score."""
+    track: Track | None = None
+    """For the auditing paper's measures and their corrections. The others are in no paper."""
 
 
 @dataclass(frozen=True)
 class Readings:
-    """What was measured of one model."""
+    """What was measured of one agent."""
 
     figures: Figures
     notes: tuple[str, ...] = ()
@@ -33,6 +50,13 @@ class Readings:
     units: int | None = None
     """The width of the audited representation."""
     layers: tuple[Layer, ...] = ()
+    frozen_encoder: bool = False
+    extras_encoder: Readings | None = None
+    """The same measures of the encoder of the vectors beside the frames."""
+    decoder_keys: Figures = field(default_factory=dict)
+    """`decoder_error` for each key of the observation."""
+    not_finite: tuple[str, ...] = ()
+    """The weights and the outputs that hold NaN or infinity."""
 
     def value(self, name: str) -> float | None:
         """None unless it was measured."""
@@ -46,17 +70,23 @@ class Readings:
             {**self.exhibits, **other.exhibits},
             self.units or other.units,
             self.layers + other.layers,
+            self.frozen_encoder or other.frozen_encoder,
+            self.extras_encoder or other.extras_encoder,
+            self.decoder_keys | other.decoder_keys,
+            self.not_finite + other.not_finite,
         )
 
 
 @dataclass(frozen=True)
 class Family:
-    """Measures that are taken together."""
+    """Measures that are taken together. If `measure` raises `NotMeasurable`, none is."""
 
+    part: Part | None
+    """The part that they judge, if any."""
     metrics: Mapping[str, Metric]
     measure: Callable[[Examination], Readings]
 
 
 def on_track(track: Track, **entries: tuple[str, str]) -> dict[str, Metric]:
     """Metrics from the label and the meaning of each."""
-    return {name: Metric(label, track, meaning) for name, (label, meaning) in entries.items()}
+    return {name: Metric(*words, track=track) for name, words in entries.items()}

@@ -10,7 +10,7 @@ from worldlemma._core.errors import InputError
 from worldlemma.audit.measures.encoder import measure_encoder
 from worldlemma.audit.measures.encoder.checked import RowEncoder
 from worldlemma.audit.measures.encoder.given import as_function
-from worldlemma.audit.measures.estimate import Unmeasured
+from worldlemma.audit.measures.estimate import NotMeasurable
 from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Readings, on_track
 from worldlemma.protocols import SequenceModel
@@ -71,15 +71,18 @@ def _audited_latent(examination: Examination) -> RowEncoder:
     agent, encode = examination.agent, as_function(examination.agent)
     if examination.method.latent == "embedding":
         return lambda x, _rows: encode(x)
-    filtered = examination.filtered
-    if isinstance(filtered, Unmeasured):
-        raise InputError(f"{filtered.reason} Use --latent embedding.")
+    try:
+        context = examination.along_paper_clips().context
+    except NotMeasurable as error:
+        raise InputError(f"{error} Use --latent embedding.") from error
     assert isinstance(agent, SequenceModel)
+    assert context is not None
+    contexts = context.flatten(0, 1)
 
     def posterior(x: Tensor, rows: Tensor) -> Tensor:
-        return agent.posterior(x, filtered.context[rows])
+        return agent.posterior(x, contexts[rows])
 
     return posterior
 
 
-FAMILY = Family(METRICS, measure)
+FAMILY = Family("encoder", METRICS, measure)

@@ -2,92 +2,137 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.distributions import Categorical, Independent, Normal, OneHotCategorical
 
-from worldlemma._core.errors import InputError
-from worldlemma.audit.measures import estimate
-from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured
-from worldlemma.audit.measures.inputs import as_float, as_tensor
+from worldlemma.audit.measures.agent import NotFinite, checked_decoding, users_code
+from worldlemma.audit.measures.encoder.given import as_function
+from worldlemma.audit.measures.estimate import NotMeasurable
+from worldlemma.audit.measures.sample import inputs_of
 from worldlemma.protocols import Clips, SequenceModel, Trace
 
-ERRORS = ("one_step_mse", "reconstruction_mse", "reward_mae")
-_CLIPS_AT_ONCE = 16
+_FRAMES_AT_ONCE = 512
+_MOVED = 0.1  # of the range of a pixel
 
 
 @dataclass(frozen=True)
-class Filtered:
-    """A model's pass over some clips."""
+class Pass:
+    """What is kept of an agent's pass over N clips of T steps. Each part is (N, T, ...).
 
-    figures: Figures
-    context: Tensor
-    """(N·T, ·): each frame's row of `Trace.context`."""
-
-
-def filter_clips(model: SequenceModel, clips: Clips, device: torch.device) -> Filtered:
-    """Run the model along the clips and score its predictions.
-
-    Steps where the state resets have no history, and count for the reconstruction alone.
+    A part is None where the agent gives none.
     """
-    contexts: list[Tensor] = []
-    errors: dict[str, list[Tensor]] = {name: [] for name in ERRORS}
-    for start in range(0, len(clips.is_first), _CLIPS_AT_ONCE):
-        part = slice(start, start + _CLIPS_AT_ONCE)
-        observations = clips.observations[part]
-        flat = as_tensor(observations.reshape(-1, *observations.shape[2:]))
-        inputs = as_float(flat.to(device)).unflatten(0, observations.shape[:2])
-        actions, rewards, is_first = (
-            torch.tensor(array[part], device=device)
-            for array in (clips.actions, clips.rewards, clips.is_first)
-        )
-        extras = (
-            {} if clips.extras is None else {"extras": torch.tensor(clips.extras[part]).to(device)}
-        )
-        given = inputs.clone(), actions, rewards.clone(), is_first.clone()
-        try:
-            trace = model.trace(*given, **extras)
-        except (InputError, MemoryError, torch.OutOfMemoryError):
-            raise
-        except Exception as error:
-            raise InputError(
-                f"The model's trace fails on clips of shape {tuple(inputs.shape)} with actions "
-                f"{tuple(actions.shape)}: {type(error).__name__}: {error}."
-            ) from error
-        _check_trace(trace, inputs)
-        contexts.append(trace.context.flatten(0, 1))
-        if trace.prior is not None:
-            errors["one_step_mse"].append((trace.posterior - trace.prior).square().mean(-1))
-        if trace.reconstruction is not None:
-            squares = (trace.reconstruction - inputs).square()
-            errors["reconstruction_mse"].append(squares.flatten(2).mean(-1))
-        if trace.reward is not None:
-            errors["reward_mae"].append((trace.reward - rewards).abs())
 
-    continued = torch.tensor(~clips.is_first)
-    figures: Figures = {
-        "one_step_mse": _over_clips(errors["one_step_mse"], continued, "prior"),
-        "reconstruction_mse": _over_clips(
-            errors["reconstruction_mse"], torch.ones_like(continued), "decoder"
-        ),
-        "reward_mae": _over_clips(errors["reward_mae"], continued, "reward head"),
-    }
-    if not np.isfinite(clips.actions).all():  # then the model is not at fault
-        spoilt = [name for name in ERRORS if errors[name] and isinstance(figures[name], Unmeasured)]
-        figures |= estimate.unmeasured("The actions hold NaN or infinity.", *spoilt)
-    if np.isnan(clips.rewards).any():
-        figures["reward_mae"] = Unmeasured("The frames came without their rewards.")
-    elif np.isinf(clips.rewards[~clips.is_first]).any():
-        figures["reward_mae"] = Unmeasured("The rewards hold infinite values.")
-    return Filtered(figures, torch.cat(contexts))
+    state: Tensor | None = None
+    context: Tensor | None = None
+    posterior: Tensor | None = None
+    prior: Tensor | None = None
+    probabilities: Tensor | None = None
+    """(N, T, 2, groups, classes): the posterior and the prior of a categorical latent."""
+    moments: Tensor | None = None
+    """(N, T, 2, 2, Z): the mean and the deviation of a Gaussian's posterior and of its prior."""
+    reward: Tensor | None = None
+    errors: Tensor | None = None
+    """(N, T, 4, C): squared errors, summed within each channel or column. They are of the
+    reconstruction and of the mean frame, and then of both on the pixels that have just moved."""
+
+
+def run_along(agent: object, clips: Clips, device: torch.device, mean: Tensor | None) -> Pass:
+    """Filter the clips. Reconstructions are scored against the `mean` frame, if there is one.
+
+    Raises:
+        NotMeasurable: If the agent fails on them, or the actions are not finite.
+    """
+    pieces = list(_pieces(agent, clips, device, mean))
+    columns = {f.name: [getattr(piece, f.name) for piece in pieces] for f in fields(Pass)}
+    return Pass(**{name: torch.cat(c) for name, c in columns.items() if c[0] is not None})
+
+
+def _pieces(
+    agent: object, clips: Clips, device: torch.device, mean: Tensor | None
+) -> Iterator[Pass]:
+    count, length = clips.is_first.shape
+    images = clips.observations.ndim == 5
+    at_once = max(1, _FRAMES_AT_ONCE // length) if images else count
+    for start in range(0, count, at_once):
+        part = slice(start, start + at_once)
+        inputs = inputs_of(clips, part).to(device)
+        if not isinstance(agent, SequenceModel):
+            yield _encode(agent, inputs)
+            continue
+        arrays = clips.actions, clips.rewards, clips.is_first
+        given = [torch.tensor(array[part], device=device) for array in arrays]
+        extras = {}
+        if clips.extras is not None:
+            extras["extras"] = torch.tensor(clips.extras[part], device=device)
+        shapes = f"clips of shape {tuple(inputs.shape)} with actions {tuple(given[0].shape)}"
+        with users_code(f"trace fails on {shapes}"):
+            trace = agent.trace(inputs.clone(), *given, **extras)
+        _check_trace(trace, inputs)
+        yield Pass(
+            state=trace.state,
+            context=trace.context,
+            posterior=trace.posterior,
+            prior=trace.prior,
+            reward=trace.reward,
+            errors=_errors(trace.reconstruction, inputs, mean),
+            **_beliefs(trace),
+        )
+
+
+def _encode(agent: object, inputs: Tensor) -> Pass:
+    """Without a memory, the state is the encoder's output."""
+    with users_code(f"encode fails on inputs of shape {tuple(inputs.shape[2:])}"):
+        features = as_function(agent)(inputs.flatten(0, 1).clone())
+        return Pass(state=features.reshape(*inputs.shape[:2], -1))
+
+
+def _errors(reconstruction: Tensor | None, inputs: Tensor, mean: Tensor | None) -> Tensor | None:
+    if reconstruction is None:
+        return None
+    flat = reconstruction.flatten(0, 1)
+    try:
+        checked_decoding(flat, tuple(flat.shape))
+    except NotFinite:
+        return inputs.new_full((*inputs.shape[:2], 4, inputs.shape[2]), np.inf)
+    rows = []
+    baseline = torch.zeros(()) if mean is None else mean
+    for decoded, real in zip(reconstruction, inputs, strict=True):  # a clip fits the cache
+        squares = [(decoded - real).square_(), (baseline.to(real) - real).square_()]
+        if real.ndim == 4:
+            moved = (real - real.roll(1, 0)).abs_().amax(1, keepdim=True) > _MOVED
+            squares = [x.sum((2, 3)) for x in (*squares, *(x * moved for x in squares))]
+        else:
+            squares += [torch.zeros_like(real)] * 2
+        rows.append(torch.stack(squares, 1))
+    return torch.stack(rows)
+
+
+def _beliefs(trace: Trace) -> dict[str, Tensor]:
+    if trace.beliefs is None:
+        return {}
+    steps = trace.posterior.shape[:2]
+    pair = [x.base_dist if isinstance(x, Independent) else x for x in trace.beliefs]
+    discrete = [x.probs for x in pair if isinstance(x, Categorical | OneHotCategorical)]
+    gaussian = [torch.stack([x.loc, x.scale], 2) for x in pair if isinstance(x, Normal)]
+    for name, found in (("probabilities", discrete), ("moments", gaussian)):
+        if len(found) == 2 and found[0].shape == found[1].shape and found[0].shape[:2] == steps:
+            both = torch.stack(found, 2).float()
+            return {name: both if both.ndim == 5 else both[:, :, :, None]}
+    raise NotMeasurable(
+        "Trace.beliefs must be two Categoricals with batch shape (N, T, groups), or two Normals "
+        "with batch shape (N, T, Z)."
+    )
 
 
 def _check_trace(trace: Trace, inputs: Tensor) -> None:
     """Refuse shapes that would fail, or broadcast into a wrong error."""
+    steps = inputs.shape[:2]
     try:
-        steps = inputs.shape[:2]
         latent = (*steps, trace.posterior.shape[-1])
         wanted = {
             "context": (*steps, *trace.context.shape[2:]),
@@ -95,26 +140,15 @@ def _check_trace(trace: Trace, inputs: Tensor) -> None:
             "prior": latent,
             "reconstruction": inputs.shape,
             "reward": steps,
+            "state": None if trace.state is None else (*steps, trace.state.shape[-1]),
         }
         parts = {name: getattr(trace, name) for name in wanted}
-        absent = {name for name in ("reconstruction", "reward") if parts[name] is None}
+        absent = {name for name in ("reconstruction", "reward", "state") if parts[name] is None}
         found = {name: tuple(part.shape) for name, part in parts.items() if name not in absent}
     except AttributeError as error:
-        raise InputError(f"The model's trace must return a protocols.Trace: {error}.") from error
+        raise NotMeasurable(f"The agent's trace must return a protocols.Trace: {error}.") from error
     for name, shape in found.items():
         if shape != wanted[name]:
-            raise InputError(
-                f"The model's trace gives a {name} of shape {shape}, not {tuple(wanted[name])}."
+            raise NotMeasurable(
+                f"The agent's trace gives a {name} of shape {shape}, not {tuple(wanted[name] or ())}."
             )
-
-
-def _over_clips(parts: list[Tensor], counted: Tensor, source: str) -> Estimate | Unmeasured:
-    """The mean error over the counted steps, with clips as the independent samples."""
-    if not parts:
-        return Unmeasured(f"The model has no {source}.")
-    if not counted.any():
-        return Unmeasured("The experience holds no two consecutive steps.")
-    totals = torch.where(counted, torch.cat(parts).cpu().double(), 0).sum(1)
-    if not totals.isfinite().all():
-        return Unmeasured(f"The model's {source} returned NaN or infinity.")
-    return estimate.ratio(totals, counted.sum(1))

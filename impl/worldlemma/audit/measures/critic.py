@@ -1,0 +1,105 @@
+"""Whether the critic agrees with the returns that the agent imagines, and with recorded ones.
+
+A return is some discounted rewards R, and then the critic's own value of the rest. The critic
+without skill is zero everywhere, and so its error is R.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from worldlemma.audit.measures.estimate import Estimate, NotMeasurable, attempt_each
+from worldlemma.audit.measures.examination import Examination
+from worldlemma.audit.measures.family import Family, Metric, Readings
+from worldlemma.audit.measures.imagination import HORIZON
+from worldlemma.audit.measures.sample import scored_steps
+from worldlemma.audit.measures.skill import by_clip, deviations, on_grid, over_baseline
+from worldlemma.protocols import Clips
+
+_RECORDED_STEPS = 8
+
+METRICS = {
+    "critic_error": Metric(
+        "Critic error",
+        f"Squared error against {HORIZON} imagined steps, without their luck, over a zero critic's.",
+        1,
+    ),
+    "recorded_critic_error": Metric(
+        "Critic error on record",
+        f"Against up to {_RECORDED_STEPS} recorded steps of the newer half of the replay. It "
+        "includes their luck, and any difference from the policies that played them.",
+        1,
+    ),
+}
+
+
+def measure(examination: Examination) -> Readings:
+    """Both need the discount that the critic was trained with."""
+    values = examination.checked().value(examination.starts())
+    if examination.traits.discount is None:
+        raise NotMeasurable("The agent does not state its discount. Give it `traits`.")
+    exhibits: dict[str, Any] = {}
+
+    def imagined() -> Estimate:
+        first, second = examination.policy_rollouts()
+        if first.remainder is None or second.remainder is None:
+            raise NotMeasurable("The critic fails on imagined states.")
+        returns = first.rewards + first.remainder, second.rewards + second.remainder
+        exhibits["values"] = {"value": values.tolist(), "imagined": (sum(returns) / 2).tolist()}
+        # The two futures' luck is independent, so it drops out of the mean of a product.
+        places, shape = examination.start_steps(), examination.sample().clips.is_first.shape
+        errors, counted = on_grid((values - returns[0]) * (values - returns[1]), places, shape)
+        baseline, _ = on_grid(first.rewards * second.rewards, places, shape)
+        totals = by_clip(baseline, counted)
+        if totals.mean() <= 3 * totals.std() / len(totals) ** 0.5:
+            raise NotMeasurable("The agent imagines no reward that it could expect.")
+        return over_baseline(errors, baseline, counted, "")
+
+    figures = attempt_each(
+        critic_error=imagined, recorded_critic_error=lambda: _recorded(examination)
+    )
+    return Readings(figures, exhibits=exhibits)
+
+
+def _recorded(examination: Examination) -> Estimate:
+    clips, states = examination.sample().clips, examination.states()
+    if not np.isfinite(clips.rewards[~clips.is_first]).all():
+        raise NotMeasurable("The frames came without finite rewards.")
+    values = examination.checked().value(states.flatten(0, 1)).view(states.shape[:2]).cpu().double()
+    rewards, remainder, steps = recorded_returns(clips, values, examination.discount)
+    counted = scored_steps(clips) & (steps > 0)
+    counted[: len(counted) // 2] = False
+    errors = values - rewards - remainder
+    if examination.traits.entropy_in_value:  # the bonus is not on record, and mostly an offset
+        errors, rewards = deviations(errors, counted), deviations(rewards, counted)
+    return over_baseline(errors.square(), rewards.square(), counted, "The rewards do not vary.")
+
+
+def recorded_returns(
+    clips: Clips, values: Tensor, discount: float, horizon: int = _RECORDED_STEPS
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each step (N, T): Σ_{k ≤ n} γ^(k-1) r_(t+k), then γ^n V_(t+n), and n.
+
+    n is `horizon`, or less where the clip or the episode ends first. A terminal state has no value.
+    """
+    rewards, goes_on = (
+        torch.tensor(clips.rewards).double(),
+        torch.tensor(~clips.is_first).roll(-1, 1),
+    )
+    goes_on[:, -1] = False
+    if clips.is_terminal is not None:
+        values = values * torch.tensor(~clips.is_terminal)
+        goes_on &= torch.tensor(~clips.is_terminal)
+    earned, remainder, steps = torch.zeros_like(values), values, torch.zeros_like(values)
+    for _ in range(horizon):
+        earned = torch.where(goes_on, (rewards + discount * earned).roll(-1, 1), 0)
+        remainder = torch.where(goes_on, discount * remainder.roll(-1, 1), values)
+        steps = torch.where(goes_on, 1 + steps.roll(-1, 1), 0)
+    return earned, remainder, steps
+
+
+FAMILY = Family("critic", METRICS, measure)

@@ -1,0 +1,93 @@
+"""Whether the decoder does better than the mean frame."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from worldlemma.audit.measures.agent import NotFinite
+from worldlemma.audit.measures.estimate import (
+    Estimate,
+    Figures,
+    NotMeasurable,
+    attempt,
+    attempt_each,
+)
+from worldlemma.audit.measures.examination import Examination
+from worldlemma.audit.measures.family import Family, Metric, Readings
+from worldlemma.audit.measures.sample import scored_steps
+from worldlemma.audit.measures.skill import deviations, over_baseline
+
+METRICS = {
+    "decoder_error": Metric(
+        "Reconstruction error", "Squared error of the decoded input, over the mean frame's.", 1
+    ),
+    "moving_error": Metric(
+        "Error where it moves", "The same on the pixels that have just moved.", 1
+    ),
+}
+
+
+def measure(examination: Examination) -> Readings:
+    """Over the whole observation, on its moving pixels, and for each of its keys."""
+    clips, traits = examination.sample().clips, examination.traits
+    counted, errors = scored_steps(clips), examination.along_clips().errors
+    if errors is None:
+        raise NotMeasurable("The agent has no decoder.")
+    if errors.isinf().any():
+        raise NotFinite("decoder")
+    decoded, mean, moved, moved_mean = errors.cpu().unbind(2)
+    still = "No pixel moves." if clips.observations.ndim == 5 else "It needs images."
+    figures = _score("decoder_error", decoded, mean, counted)
+    figures |= _score("moving_error", moved, moved_mean, counted, still)
+
+    keys: Figures = {}
+    for name, columns in _columns(traits.input_keys, decoded.shape[-1], "observation"):
+        keys |= _score(name, decoded[..., columns], mean[..., columns], counted)
+    if clips.extras is not None:
+        extras = torch.tensor(clips.extras)
+        named = dict(_columns(traits.extra_keys, extras.shape[-1], "extras"))
+        keys |= attempt(named, lambda: _score_extras(examination, extras, named, counted))
+    return Readings(figures, decoder_keys=keys)
+
+
+def _score_extras(
+    examination: Examination, extras: Tensor, named: dict[str, slice], counted: Tensor
+) -> Figures:
+    decoded = examination.checked().decode_extras(
+        examination.states().flatten(0, 1), extras.shape[-1]
+    )
+    squares, figures = (decoded.cpu().view_as(extras) - extras).square(), {}
+    for name, columns in named.items():
+        baseline = deviations(extras[..., columns], counted).square()
+        figures |= _score(name, squares[..., columns], baseline, counted)
+    return figures
+
+
+def _score(
+    name: str, errors: Tensor, baseline: Tensor, counted: Tensor, flat: str = "It never changes."
+) -> Figures:
+    """From squared errors (N, T, columns). Columns that are not decoded, and so NaN, are left out."""
+
+    def score() -> Estimate:
+        if not (decoded := ~errors.isnan().all(1).all(0)).any():
+            raise NotMeasurable("The decoder leaves it out.")
+        return over_baseline(
+            errors[..., decoded].sum(-1), baseline[..., decoded].sum(-1), counted, flat
+        )
+
+    return attempt_each(**{name: score})
+
+
+def _columns(
+    keys: Sequence[tuple[str, int]], total: int, whole: str
+) -> Iterator[tuple[str, slice]]:
+    start = 0
+    for name, width in keys if sum(width for _, width in keys) == total else [(whole, total)]:
+        yield name, slice(start, start + width)
+        start += width
+
+
+FAMILY = Family("decoder", METRICS, measure)

@@ -1,0 +1,143 @@
+"""Open-loop prediction: the agent sees a few frames, and then only the actions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+import torch
+from torch import Tensor
+
+from worldlemma.audit.measures.agent import Absent
+from worldlemma.audit.measures.estimate import Estimate, Figures, NotMeasurable, Unmeasured
+from worldlemma.audit.measures.examination import Examination
+from worldlemma.audit.measures.family import Family, Metric, Readings
+from worldlemma.audit.measures.film import film
+from worldlemma.audit.measures.imagination import random_actions
+from worldlemma.audit.measures.sample import WARM_UP, inputs_of
+from worldlemma.audit.measures.skill import FEWEST_CLIPS, mean_over, over_baseline
+
+HORIZONS = (1, 2, 4, 8)
+_IMAGE_STARTS, _VECTOR_STARTS = 1, 8  # in each clip
+
+METRICS = {
+    "open_loop_error": Metric(
+        "Open-loop error",
+        "At its best horizon, over that of the last frame or the mean frame, whichever is less.",
+        1,
+    ),
+    "held_state_error": Metric(
+        "Error against standing still",
+        "The same over the error of the state that it started from. The decoder's share cancels.",
+        1,
+    ),
+    "wrong_action_error": Metric(
+        "Error under wrong actions", "Over that under the true ones, where they differ most.", 1
+    ),
+}
+
+
+@dataclass(frozen=True)
+class _Space:
+    """Where predictions are compared: among observations, or without a decoder among states."""
+
+    name: str
+    show: Callable[[Tensor], Tensor]
+    real: Callable[[int], Tensor]
+    mean: Tensor
+
+
+def measure(examination: Examination) -> Readings:
+    """Squared errors by horizon, beside those of four predictors without dynamics."""
+    errors, counted, space = open_loop_errors(examination)
+    usable = [h for h in HORIZONS if counted[h].any(1).sum() >= FEWEST_CLIPS]
+    if not usable:
+        raise NotMeasurable(f"It takes {FEWEST_CLIPS} clips of {WARM_UP + 2} consecutive steps.")
+    curves = {name: [mean_over(e[h], counted[h]) for h in usable] for name, e in errors.items()}
+
+    def best(above: str, belows: list[str], pick: Callable[..., Estimate]) -> Estimate | Unmeasured:
+        try:
+            ratios = [
+                over_baseline(errors[above][h], errors[below][h], counted[h], "Nothing changes.")
+                for h, below in zip(usable, belows, strict=True)
+            ]
+        except NotMeasurable as error:
+            return Unmeasured(str(error))
+        return pick(ratios, key=lambda ratio: ratio.value)
+
+    naive = [
+        "last" if last.value < mean.value else "mean"
+        for last, mean in zip(curves["last"], curves["mean"], strict=True)
+    ]
+    figures: Figures = {
+        "open_loop_error": best("model", naive, min),
+        "held_state_error": best("model", ["held"] * len(usable), min),
+        "wrong_action_error": best("wrong_actions", ["model"] * len(usable), max),
+    }
+    drawn = {name: [asdict(point) for point in curve] for name, curve in curves.items()}
+    exhibits = {"horizons": {"horizons": usable, "space": space, **drawn}}
+    if space == "observation" and (strips := film(examination)):
+        exhibits["film"] = strips
+    return Readings(figures, exhibits=exhibits)
+
+
+def open_loop_errors(
+    examination: Examination,
+) -> tuple[dict[str, dict[int, Tensor]], dict[int, Tensor], str]:
+    """Each predictor's errors (N, starts) by horizon, which of them count, and their space."""
+    clips, states, agent = examination.sample().clips, examination.states(), examination.checked()
+    count, length = clips.is_first.shape
+    if length < WARM_UP + 2:
+        raise NotMeasurable(f"It takes clips of {WARM_UP + 2} consecutive steps.")
+    space, seed = _space(examination), examination.method.seed
+    actions = torch.tensor(clips.actions)
+    recorded, generator = (
+        actions[torch.tensor(~clips.is_first)],
+        torch.Generator().manual_seed(seed),
+    )
+    wanted = _IMAGE_STARTS if space.mean.ndim == 3 else _VECTOR_STARTS
+    latest = max(WARM_UP, length - 1 - max(HORIZONS))
+    names = ("model", "wrong_actions", "held", "last", "mean")
+    found: dict[str, dict[int, list[Tensor]]] = {name: {h: [] for h in HORIZONS} for name in names}
+    alive: dict[int, list[Tensor]] = {h: [] for h in HORIZONS}
+    for start in torch.linspace(latest, WARM_UP, wanted).long().unique().tolist():
+        true = wrong = states[:, start]
+        fixed = {"held": space.show(true), "last": space.real(start), "mean": space.mean}
+        going = torch.ones(count, dtype=torch.bool)
+        for h in range(1, min(max(HORIZONS), length - 1 - start) + 1):
+            going = going & torch.tensor(~clips.is_first[:, start + h])
+            other = random_actions(recorded, count, generator).to(states)
+            true = agent.imagine(true, actions[:, start + h].to(states), seed + start + 100 * h)
+            wrong = agent.imagine(wrong, other, seed + start + 100 * h)
+            if h in HORIZONS:
+                shown = {"model": space.show(true), "wrong_actions": space.show(wrong)} | fixed
+                real = space.real(start + h)
+                decoded = ~shown["model"].isnan()
+                for name, guess in shown.items():
+                    squares = torch.where(decoded, guess - real, 0).square_()
+                    found[name][h].append(squares.flatten(1).mean(1).cpu())
+                alive[h].append(going)
+
+    def stacked(columns: list[Tensor], dtype: torch.dtype) -> Tensor:
+        return torch.stack(columns, 1) if columns else torch.zeros(count, 0, dtype=dtype)
+
+    errors = {n: {h: stacked(c, torch.float32) for h, c in by.items()} for n, by in found.items()}
+    return errors, {h: stacked(c, torch.bool) for h, c in alive.items()}, space.name
+
+
+def _space(examination: Examination) -> _Space:
+    sample, states, agent = examination.sample(), examination.states(), examination.checked()
+    shape = tuple(sample.mean_input.shape)
+    try:
+        agent.decode(states[:2, 0], shape)
+    except Absent:
+        return _Space("state", lambda x: x, lambda t: states[:, t], states.mean((0, 1)))
+
+    def real(step: int) -> Tensor:
+        return inputs_of(sample.clips, slice(None), slice(step, step + 1))[:, 0].to(states.device)
+
+    mean = sample.mean_input.to(states.device)
+    return _Space("observation", lambda x: agent.decode(x, shape), real, mean)
+
+
+FAMILY = Family("dynamics", METRICS, measure)

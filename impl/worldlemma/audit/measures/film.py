@@ -1,0 +1,66 @@
+"""The report's film strips: real, reconstructed and imagined observations, side by side."""
+
+from __future__ import annotations
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from worldlemma.audit.measures.examination import Examination
+from worldlemma.audit.measures.sample import WARM_UP, inputs_of
+
+_SEEN, _IMAGINED_FRAMES, _IMAGINED_VECTORS = 2, 8, 16
+_STRIPS, _COLUMNS = 2, 6
+
+
+def film(examination: Examination) -> dict[str, Any] | None:
+    """The newest clips that lie within one episode. The agent sees `seen` steps of each.
+
+    Images come as PNG strips in base64, and vectors as (T, columns) for the most varied columns.
+    """
+    sample, states, agent = examination.sample(), examination.states(), examination.checked()
+    clips, shape = sample.clips, tuple(sample.mean_input.shape)
+    images = len(shape) == 3
+    imagined = _IMAGINED_FRAMES if images else _IMAGINED_VECTORS
+    steps = slice(WARM_UP, min(WARM_UP + _SEEN + imagined, clips.is_first.shape[1]))
+    whole = np.flatnonzero(~clips.is_first[:, 1 : steps.stop].any(1))
+    if not whole.size or steps.stop <= WARM_UP + _SEEN:
+        return None
+    chosen = np.unique(whole[[-1, len(whole) * 3 // 4][: _STRIPS if images else 1]]).tolist()
+    filtered = states[chosen, steps]
+    dreamt = list(filtered[:, :_SEEN].unbind(1))
+    for step in range(WARM_UP + _SEEN, steps.stop):
+        action = torch.tensor(clips.actions[chosen, step]).to(states)
+        dreamt.append(agent.imagine(dreamt[-1], action, examination.method.seed + step))
+    rows = {"real": inputs_of(clips, chosen, steps)}
+    for name, shown in (("reconstructed", filtered), ("imagined", torch.stack(dreamt, 1))):
+        rows[name] = agent.decode(shown.flatten(0, 1), shape).cpu().unflatten(0, shown.shape[:2])
+    if images:
+        strips = [{name: _strip(row[n]) for name, row in rows.items()} for n in range(len(chosen))]
+        return {"seen": _SEEN, "steps": filtered.shape[1], "strips": strips}
+    variety = rows["real"][0].var(0).masked_fill(rows["imagined"][0, 0].isnan(), -1)
+    columns = sorted(
+        c for c in variety.argsort(descending=True)[:_COLUMNS].tolist() if variety[c] >= 0
+    )
+    names = [f"{key}[{i}]" for key, width in examination.traits.input_keys for i in range(width)]
+    return {
+        "seen": _SEEN,
+        "columns": [names[c] if len(names) == shape[0] else f"Column {c}" for c in columns],
+        "curves": {name: row[0][:, columns].tolist() for name, row in rows.items()},
+    }
+
+
+def _strip(frames: Tensor) -> str:
+    """Frames (T, C, H, W) in a row. Without three channels, the last in grey, or the first three."""
+    channels = frames.shape[1]
+    shown = frames[:, :3] if channels % 3 == 0 else frames[:, -1:].expand(-1, 3, -1, -1)
+    spaced = torch.nn.functional.pad(shown.nan_to_num().clamp(0, 1), (0, 1), value=1.0)
+    pixels = (255 * spaced.permute(2, 0, 3, 1).flatten(1, 2)).round().byte().numpy()
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,75 @@
+"""The experience that an agent's parts are judged on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from worldlemma.audit.measures.inputs import as_float, as_tensor
+from worldlemma.protocols import Clips, EventReplay, Replay
+
+CLIPS, LENGTH = 64, 24
+EVENTS, EVENT_LENGTH = 48, 8
+STRETCHES, STRETCH_LENGTH = 6, 512
+WARM_UP = 4
+"""A clip starts with an empty memory in mid-episode, so its first predictions are not scored."""
+
+
+@dataclass(frozen=True, eq=False)
+class ReplaySample:
+    """Three draws from a replay.
+
+    Attributes:
+        clips: Spread evenly, oldest first.
+        events: Clips that end on a rare reward or a terminal frame. None if there is none.
+        stretches: Long enough to hold whole episodes, and without their observations.
+    """
+
+    clips: Clips
+    events: Clips | None = None
+    stretches: Clips | None = None
+
+    @classmethod
+    def draw(cls, replay: Replay, seed: int) -> ReplaySample:
+        """The same replay and seed give the same sample."""
+        long = replay.sample(STRETCHES, STRETCH_LENGTH, seed)
+        long = replace(long, observations=np.zeros((*long.is_first.shape, 0), "f4"), extras=None)
+        events = None
+        if isinstance(replay, EventReplay):
+            events = replay.sample_events(EVENTS, EVENT_LENGTH, seed)
+        return cls(replay.sample(CLIPS, LENGTH, seed), events, long)
+
+    @property
+    def draws(self) -> list[Clips]:
+        """Those of the three that there are."""
+        return [clips for clips in (self.clips, self.stretches, self.events) if clips is not None]
+
+    @cached_property
+    def mean_input(self) -> Tensor:
+        """The mean frame, shaped and scaled as `encode` takes one."""
+        clips = range(len(self.clips.is_first))
+        return torch.stack([inputs_of(self.clips, [n])[0].mean(0) for n in clips]).mean(0)
+
+    @cached_property
+    def usual_reward(self) -> float:
+        """The commonest reward."""
+        values, counts = np.unique(self.clips.rewards, return_counts=True)
+        return float(values[counts.argmax()])
+
+
+def inputs_of(clips: Clips, which: slice | list[int], steps: slice = slice(None)) -> Tensor:
+    """Some clips' observations as an agent takes them: (N, T, C, H, W) or (N, T, D)."""
+    observations = clips.observations[which][:, steps]
+    flat = as_tensor(observations.reshape(-1, *observations.shape[2:]))
+    return as_float(flat).unflatten(0, observations.shape[:2])
+
+
+def scored_steps(clips: Clips) -> Tensor:
+    """(N, T): the steps that follow another of their episode, with the memory warmed up."""
+    scored = torch.tensor(~clips.is_first)
+    scored[:, : min(WARM_UP, scored.shape[1] - 1)] = False
+    return scored
