@@ -1,4 +1,4 @@
-"""The experience that every checkpoint of a run is measured on, and its file."""
+"""The experience that a run is measured on, and its file."""
 
 from __future__ import annotations
 
@@ -14,44 +14,62 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.storage import atomic_path
+from worldlemma._core.storage import atomic_path, require_format
+from worldlemma.audit.measures.sample import ReplaySample
 from worldlemma.protocols import Clips, Replay
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY = "worldlemma_frames_format"
 AUDIT_KEY = "worldlemma_audit"
+_STEP_KEY = "worldlemma_sample_step"
 CLIP_LENGTH = 32
 PREDICTION_CLIPS = 16
+
+Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class FrameSet:
-    """Scattered frames for the encoder's figures, and clips for the dynamics'.
+    """Frames and clips that every checkpoint shares, and a sample that follows the replay.
 
     Attributes:
-        frames: (B, H, W, C) or (B, D), in time order. None when the clips' own frames are the
-            ones measured, as the posterior latent needs.
-        clips: None if the experience has no actions.
+        frames: (B, H, W, C) or (B, D), in time order, for the encoder's measures. None when the
+            clips' own frames are the ones measured, as the posterior latent needs.
+        clips: For the paper's prediction errors. None if the experience has no actions.
+        extras: (B, V): the vectors beside `frames`.
+        sample: For the other parts. None if the experience has no actions.
+        sample_step: The run's newest step when the sample was drawn.
     """
 
     frames: NDArray[Any] | None
     clips: Clips | None
+    extras: NDArray[np.float32] | None = None
+    sample: ReplaySample | None = None
+    sample_step: int | None = None
 
     @classmethod
-    def sample(cls, replay: Replay, count: int, seed: int, *, scattered: bool) -> FrameSet:
-        """Draw about `count` frames."""
+    def draw(cls, replay: Replay, count: int, seed: int, *, scattered: bool) -> FrameSet:
+        """About `count` frames, without the sample."""
         if not scattered:
             length = min(count, CLIP_LENGTH)
             clips = replay.sample(count // length, length, seed)
             return cls(None, clips if _has_actions(clips) else replay.sample(count, 1, seed))
         singles = replay.sample(count, 1, seed)
+        extras = None if singles.extras is None else singles.extras[:, 0]
         if not _has_actions(singles):
-            return cls(singles.observations[:, 0], None)
-        return cls(singles.observations[:, 0], replay.sample(PREDICTION_CLIPS, CLIP_LENGTH, seed))
+            return cls(singles.observations[:, 0], None, extras)
+        clips = replay.sample(PREDICTION_CLIPS, CLIP_LENGTH, seed)
+        return cls(singles.observations[:, 0], clips, extras)
+
+    def with_sample(self, replay: Replay, seed: int, step: int | None = None) -> FrameSet:
+        """The same frames and clips, with a sample of the replay as it is now."""
+        if self.clips is None or not _has_actions(self.clips):
+            return self
+        return dataclasses.replace(self, sample=ReplaySample.draw(replay, seed), sample_step=step)
 
     @property
     def observations(self) -> NDArray[Any]:
-        """The frames that are measured."""
+        """The frames that the encoder is measured on."""
         if self.frames is not None:
             return self.frames
         assert self.clips is not None
@@ -59,9 +77,9 @@ class FrameSet:
 
     @cached_property
     def sha256(self) -> str:
-        """A digest of the content."""
+        """A digest of what every checkpoint shares."""
         digest = hashlib.sha256()
-        for name, array in self._arrays().items():
+        for name, array in self._shared_arrays().items():
             digest.update(f"{name} {array.dtype} {array.shape}".encode())
             digest.update(np.ascontiguousarray(array).data if array.size else b"")
         return digest.hexdigest()
@@ -72,7 +90,11 @@ class FrameSet:
         Args:
             audit: The digest, in hexadecimal, of the inputs of the audit that the set belongs to.
         """
-        arrays: dict[str, Any] = {FORMAT_KEY: FORMAT, **self._arrays()}
+        arrays: dict[str, Any] = {FORMAT_KEY: FORMAT, **self._shared_arrays()}
+        for field in dataclasses.fields(self.sample) if self.sample else ():
+            arrays |= _arrays_of(getattr(self.sample, field.name), f"sample_{field.name}_")
+        if self.sample_step is not None:
+            arrays[_STEP_KEY] = self.sample_step
         if audit:
             arrays[AUDIT_KEY] = np.frombuffer(bytes.fromhex(audit), np.uint8)
         with atomic_path(path) as partial:
@@ -80,38 +102,48 @@ class FrameSet:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], path: Path) -> FrameSet:
-        """The frame set that `save` wrote to `path`."""
-        if FORMAT_KEY not in arrays:
-            raise InputError(f"{path} has no format version, so worldlemma did not write it.")
-        if arrays[FORMAT_KEY].tolist() != FORMAT:
-            raise InputError(f"{path} has format {arrays[FORMAT_KEY]}. Upgrade worldlemma.")
-        parts = {key[5:]: array for key, array in arrays.items() if key.startswith("clip_")}
-        try:
-            clips = Clips(**parts) if parts or "frames" not in arrays else None
-        except TypeError as error:
-            raise InputError(f"{path} lacks some of its arrays. Remove the file.") from error
-        if clips is not None and not _fit_together(clips):
-            raise InputError(f"The arrays of {path} do not fit together. Remove the file.")
-        return cls(arrays.get("frames"), clips)
+        """The frame set that `save` wrote to `path`. In format 1 the clips serve as the sample."""
+        require_format(arrays[FORMAT_KEY].tolist() if FORMAT_KEY in arrays else None, FORMAT, path)
+        clips = _clips_in(arrays, "clip_", path)
+        if clips is None and "frames" not in arrays:
+            raise InputError(f"{path} lacks some of its arrays. Remove the file.")
+        draws = [
+            _clips_in(arrays, f"sample_{f.name}_", path) for f in dataclasses.fields(ReplaySample)
+        ]
+        spread = draws[0] or (clips if clips and _has_actions(clips) else None)
+        sample = spread and ReplaySample(spread, *draws[1:])
+        step = int(arrays[_STEP_KEY]) if _STEP_KEY in arrays else None
+        return cls(arrays.get("frames"), clips, arrays.get("extras"), sample, step)
 
-    def _arrays(self) -> dict[str, NDArray[Any]]:
-        fields = dataclasses.fields(self.clips) if self.clips else ()
-        arrays = {f"clip_{field.name}": getattr(self.clips, field.name) for field in fields}
-        return {
-            k: array for k, array in ({"frames": self.frames} | arrays).items() if array is not None
-        }
+    def _shared_arrays(self) -> Arrays:
+        own = {"frames": self.frames, "extras": self.extras}
+        return {k: x for k, x in own.items() if x is not None} | _arrays_of(self.clips, "clip_")
+
+
+def _arrays_of(clips: Clips | None, prefix: str) -> Arrays:
+    return {prefix + k: x for k, x in (vars(clips) if clips else {}).items() if x is not None}
+
+
+def _clips_in(arrays: Mapping[str, NDArray[Any]], prefix: str, path: Path) -> Clips | None:
+    parts = {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
+    try:
+        clips = Clips(**parts) if parts else None
+    except TypeError as error:
+        raise InputError(f"{path} lacks some of its arrays. Remove the file.") from error
+    if clips is not None and not _fit_together(clips):
+        raise InputError(f"The arrays of {path} do not fit together. Remove the file.")
+    return clips
 
 
 def _fit_together(clips: Clips) -> bool:
     steps = clips.is_first.shape
-    per_step = [clips.observations, clips.actions, clips.extras]
+    flags = [x for x in (clips.is_first, clips.is_last, clips.is_terminal) if x is not None]
+    per_step = [x for x in (clips.observations, clips.actions, clips.extras) if x is not None]
     return (
-        clips.is_first.dtype == bool
-        and clips.is_first.size > 0
+        clips.is_first.size > 0
         and clips.rewards.shape == steps
-        and all(
-            array is None or (array.ndim > 2 and array.shape[:2] == steps) for array in per_step
-        )
+        and all(flag.dtype == bool and flag.shape == steps for flag in flags)
+        and all(array.ndim > 2 and array.shape[:2] == steps for array in per_step)
     )
 
 

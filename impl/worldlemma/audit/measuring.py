@@ -42,8 +42,8 @@ class Conditions:
 
     def examine(self, agent: object, progress: Progress = silent) -> Examination:
         """Put an agent under these conditions."""
-        clips = self.frames.clips
-        return Examination(agent, self._inputs, clips, self.method, self.device, progress)
+        experience = self._inputs, self.frames.extras, self.frames.clips, self.frames.sample
+        return Examination(agent, *experience, self.method, self.device, progress)
 
 
 def measure_checkpoints(

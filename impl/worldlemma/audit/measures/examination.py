@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from worldlemma._core.progress import Progress, silent
@@ -63,12 +64,14 @@ class Examination:
 
     Attributes:
         inputs: The frames for the encoder's measures.
+        extras: (B, V): the vectors beside them.
         clips: Those for the paper's errors. Every checkpoint of a run has the same.
         replay_sample: The experience that the other parts are judged on.
     """
 
     agent: object
     inputs: Inputs
+    extras: NDArray[np.float32] | None
     clips: Clips | None
     replay_sample: ReplaySample | None
     method: Method
