@@ -1,16 +1,17 @@
-"""Faults of the encoder's geometry.
+"""Faults of an encoder's geometry.
 
 A checkpoint is judged against nulls, which need no history, and against the earlier healthy
-checkpoints of its run.
+checkpoints of its run. The encoder of the vectors beside the frames is judged in the same way.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
 
-from worldlemma.audit.findings.rule import Case, Rule, Snapshot
+from worldlemma.audit.findings.rule import Case, Rule, Snapshot, downstream
+from worldlemma.audit.measures.estimate import Estimate, Figures
+from worldlemma.audit.measures.family import Readings
 
 # Against the run's history.
 SPREAD_FALL = 5.0
@@ -23,6 +24,7 @@ DUPLICATED_RISE = 0.15
 SCORE_RISE = 0.5
 ALIASING_RISE, ALIASING_FLOOR = 1.6, 0.7
 # Against nulls.
+SPREAD_NULL = 1e-4  # of the latents' length
 CONDITION_NULL = 3e4
 RANK_NULL = 2.0
 LAYER_RANK_NULL = 0.1
@@ -31,49 +33,71 @@ DUPLICATED_NULL = 0.5
 ALIASING_NULL = 2.2
 ROUGHNESS_NULL = 1.5
 
+Evidence = Callable[[Case], Iterator[str]]
+
 
 def _layers(case: Case) -> Iterator[tuple[str, Case]]:
     """Each layer as a case of its own."""
     earlier = [_by_layer(snapshot) for snapshot in case.history]
     for name, layer in _by_layer(case.now).items():
-        yield name, Case(layer, [layers[name] for layers in earlier if name in layers], nulls=True)
+        yield name, Case(layer, [layers[name] for layers in earlier if name in layers])
 
 
 def _by_layer(snapshot: Snapshot) -> dict[str, Snapshot]:
     """With `rank_share`: how much of the rank beyond the first a wide enough layer has."""
     snapshots = {}
-    for layer in snapshot.layers:
-        values = {k: math.nan if v is None else v for k, v in asdict(layer).items() if k != "name"}
-        share = (layer.rank - 1) / (layer.full_rank - 1) if layer.full_rank >= 4 else math.nan
-        snapshots[layer.name] = Snapshot(snapshot.step, values | {"rank_share": share})
+    for layer in snapshot.readings.layers:
+        values = asdict(layer) | {"name": None}
+        if layer.full_rank >= 4:
+            values["rank_share"] = (layer.rank - 1) / (layer.full_rank - 1)
+        figures: Figures = {k: Estimate(v) for k, v in values.items() if v is not None}
+        snapshots[layer.name] = replace(snapshot, readings=Readings(figures))
     return snapshots
 
 
+def _of_each_encoder(evidence: Evidence) -> Evidence:
+    def both(case: Case) -> Iterator[str]:
+        yield from evidence(case)
+        snapshots = [
+            replace(snapshot, readings=snapshot.readings.extras_encoder)
+            for snapshot in (*case.history, case.now)
+            if snapshot.readings.extras_encoder
+        ]
+        if case.now.readings.extras_encoder:
+            signs = evidence(Case(snapshots[-1], snapshots[:-1]))
+            yield from (f"In the encoder of the vectors beside the frames: {s}" for s in signs)
+
+    return both
+
+
 def _collapse(case: Case) -> Iterator[str]:
-    row = case.values
-    wide = row["units"] >= 32  # a narrow latent may drop directions by design
-    if row["spread"] == 0:
-        yield "Every frame has the same latent."
+    units = case.now.readings.units or 0
+    wide = units >= 32  # a narrow latent may drop directions by design
+    if case["frames_changed"].value == 0 and not case["sigma_max"].value == 0:
+        return  # the frames may all be the same
+    if (relative := case["relative_spread"].value) <= SPREAD_NULL:
+        within = f", to {relative:.0e} of its length" if relative else ""
+        yield f"Every input has the same latent{within}."
         return
     if (spread := case.since("spread", max)).fell(SPREAD_FALL):
         yield f"The latents' spread fell {spread:.3g}."
-    condition = case.since("condition")
+    condition, words = case.since("condition"), "The condition number on the principal directions"
     if condition.rose(CONDITION_RISE) and condition.now >= CONDITION_FLOOR:
-        yield f"The condition number on the frames' principal directions rose {condition:.3g}."
+        yield f"{words} rose {condition:.3g}."
     elif wide and case.exceeds("condition", CONDITION_NULL):
-        yield f"The condition number on the frames' principal directions is {row['condition']:.3g}."
+        yield f"{words} is {case['condition'].value:.3g}."
     # Early learning also lowers the rank, but by magnifying a few directions.
     rank = case.since("effective_rank")
     if rank.fell(RANK_FALL) and not case.since("spread").rose(2):
         yield f"The effective rank fell {rank:.3g}."
-    elif wide and case.nulls and row["effective_rank"] < RANK_NULL:
-        yield f"The {row['units']:,.0f} units span only {row['effective_rank']:.2g} directions."
+    elif wide and case.nulls and case["effective_rank"].value < RANK_NULL:
+        yield f"The {units:,} units span {case['effective_rank'].value:.2g} effective directions."
     for name, layer in _layers(case):
-        low = layer.values["rank_share"] <= LAYER_RANK_NULL
+        low = layer["rank_share"].value <= LAYER_RANK_NULL
         fell = low or layer.since("rank_share", max).fell(LAYER_RANK_FALL)
         if fell and not layer.exceeds("roughness", ROUGHNESS_NULL):  # which is named as such
-            rank, full = layer.values["rank"], layer.values["full_rank"]
-            yield f"The weights of {name} have an effective rank of {rank:.3g} out of {full:.0f}."
+            left, full = layer["rank"].value, layer["full_rank"].value
+            yield f"The weights of {name} have an effective rank of {left:.3g} out of {full:.0f}."
 
 
 def _share(case: Case, name: str, what: str, rise: float, null: float) -> Iterator[str]:
@@ -81,7 +105,7 @@ def _share(case: Case, name: str, what: str, rise: float, null: float) -> Iterat
     if change.now - change.then >= rise:
         yield f"The share of {what} rose {change:.0%}."
     elif case.exceeds(name, null):
-        yield f"The share of {what} is {case.values[name]:.0%}."
+        yield f"The share of {what} is {case[name].value:.0%}."
 
 
 def _dead_units(case: Case) -> Iterator[str]:
@@ -105,11 +129,11 @@ def _symmetry(case: Case) -> Iterator[str]:
     if (aliasing := case.since("aliasing")).rose(ALIASING_RISE) and aliasing.now >= ALIASING_FLOOR:
         yield f"Aliasing rose {aliasing:.2f}, {scale}."
     elif case.exceeds("aliasing", ALIASING_NULL):
-        yield f"Aliasing is {case.values['aliasing']:.2f}, {scale}."
+        yield f"Aliasing is {case['aliasing'].value:.2f}, {scale}."
     for name, layer in _layers(case):
         if layer.exceeds("roughness", ROUGHNESS_NULL):
             yield (
-                f"The filters of {name} have a roughness of {layer.values['roughness']:.2f}, "
+                f"The filters of {name} have a roughness of {layer['roughness'].value:.2f}, "
                 "where random ones have 1 and a checkerboard 2."
             )
 
@@ -119,43 +143,74 @@ def _stretch(case: Case) -> Iterator[str]:
         yield f"The largest gain σ_max rose {sigma:.3g}."
 
 
+def is_magnified(case: Case) -> bool:
+    """Whether the whole latent has grown, which also saturates its units."""
+    return case.since("spread").rose(SIGMA_RISE)
+
+
 # In the order in which they lead: the earlier can cause the later.
 RULES = (
     Rule(
-        "collapse",
-        _collapse,
-        "The representation has collapsed: frames that differ get nearly the same latent.",
-        "Go back to the last healthy checkpoint. Check that the decoder's loss reaches the "
-        "encoder, then lower weight decay, the learning rate or the weight of the KL terms.",
+        part="encoder",
+        kind="collapse",
+        evidence=_of_each_encoder(_collapse),
+        message="The representation has collapsed: inputs that differ get nearly the same latent.",
+        remedy="Check that the inputs are scaled as the encoder expects, and that the right "
+        "weights were loaded.",
+        training_remedy="Go back to the last healthy checkpoint, and check that a loss that needs "
+        "the inputs, such as the decoder's, reaches the encoder.",
+        settings={
+            "learning_rate": "lower",
+            "representation_weight": "lower",
+            "weight_decay": "lower",
+            "decoder_weight": "raise",
+        },
+        spoils=downstream("encoder"),
     ),
     Rule(
-        "dead_units",
-        _dead_units,
-        "Many units have stopped responding to the input.",
-        "Lower the learning rate or warm it up, prefer SiLU to ReLU, or re-initialise the dead "
-        "units. If much of every frame is static, some dormant units are to be expected.",
+        part="encoder",
+        kind="dead_units",
+        evidence=_of_each_encoder(_dead_units),
+        message="Many units do not respond to the input.",
+        remedy="Some are to be expected if much of every frame is static, or if the encoder was "
+        "made for richer scenes. Check that the inputs are scaled as it expects.",
+        training_remedy="A warm-up, SiLU in place of ReLU, or re-initialising them may help.",
+        settings={"learning_rate": "lower"},
+        spoils=downstream("encoder"),
     ),
     Rule(
-        "entanglement",
-        _entanglement,
-        "Many units carry the same information, so the latent holds less than its size suggests.",
-        "Look for tied or copied initial weights, and for one factor, such as brightness, that "
-        "dominates the frames. A small decorrelation penalty or a narrower layer may help.",
+        part="encoder",
+        kind="entanglement",
+        evidence=_of_each_encoder(_entanglement),
+        message="Many units carry the same information, so the latent holds less than its size "
+        "suggests.",
+        remedy="Look for tied or copied weights, and for one factor, such as brightness, that "
+        "dominates the inputs.",
+        training_remedy="A small decorrelation penalty or a narrower layer may help.",
+        spoils=downstream("encoder"),
     ),
     Rule(
-        "symmetry",
-        _symmetry,
-        "The encoder aliases: a one-pixel shift can change the latent erratically.",
-        "Look for high-frequency patterns in the first filters. Blur or pool before each stride, "
-        "or train with random shifts.",
-        hidden_by="collapse",
+        part="encoder",
+        kind="symmetry",
+        evidence=_symmetry,
+        message="The encoder aliases: a one-pixel shift can change the latent erratically.",
+        remedy="Look for high-frequency patterns in the first filters. Blur or pool before each "
+        "stride.",
+        training_remedy="Random shifts of the frames may help.",
+        spoils=downstream("encoder"),
+        hidden_by=("collapse",),
     ),
     Rule(
-        "stretch",
-        _stretch,
-        "The encoder has become far more sensitive: small changes of a frame move the latent far.",
-        "Look for a spike in the loss or the gradient norm before this step. Clip gradients, "
-        "lower the learning rate, or decay the gains of the normalisation layers.",
-        hidden_by="collapse",
+        part="encoder",
+        kind="stretch",
+        evidence=_of_each_encoder(_stretch),
+        message="The encoder has become far more sensitive: small changes of an input move the "
+        "latent far.",
+        remedy="Look for a layer whose gain has grown.",
+        training_remedy="Look for a spike in the loss or the gradient norm before this step, and "
+        "decay the gains of the normalisation layers.",
+        settings={"gradient_clip": "lower", "learning_rate": "lower"},
+        spoils=downstream("encoder"),
+        hidden_by=("collapse",),
     ),
 )

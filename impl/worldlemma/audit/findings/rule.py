@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
-from worldlemma.audit.measures.catalogue import METRICS
-from worldlemma.audit.measures.encoder.layers import Layer
-from worldlemma.audit.measures.family import Readings
+from worldlemma._core.wording import number
+from worldlemma.audit.findings.training import Training
+from worldlemma.audit.measures.estimate import Estimate
+from worldlemma.audit.measures.family import PARTS, Part, Readings
+from worldlemma.protocols import Role
+
+# The `Training.maturity` by which a healthy part has shown its skill.
+WORLD_MODEL_LEARNS, HEADS_LEARN, BEHAVIOUR_LEARNS = 0.8, 1.2, 1.8
 
 
 @dataclass(frozen=True)
@@ -16,26 +22,50 @@ class Finding:
     """A fault at one checkpoint: what it is, what shows it, and what to try."""
 
     step: int
+    part: Part
     kind: str
     message: str
     evidence: tuple[str, ...]
     remedy: str
+    consequence_of: str | None = None
+    """The kind of an earlier finding at this step that is enough to explain it."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """A value with its interval. If it was not measured, all are NaN and every test is false."""
+
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+    @property
+    def known(self) -> bool:
+        """Whether it was measured."""
+        return not math.isnan(self.value)
+
+    def __str__(self) -> str:
+        ends = f" ({number(self.low, 2)} to {number(self.high, 2)})" if self.low < self.high else ""
+        return number(self.value, 2) + ends
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A checkpoint's values. One that was not measured is NaN, so that every test of it fails."""
+    """One checkpoint, as the rules see it. `snapshot[name]` is a measure's `Score`."""
 
-    step: int
-    values: Mapping[str, float]
-    layers: Sequence[Layer] = ()
+    readings: Readings
+    training: Training = field(default_factory=Training)
 
-    @classmethod
-    def of(cls, step: int, readings: Readings) -> Snapshot:
-        """With the latent's width among the values, as `units`."""
-        found = {name: readings.value(name) for name in METRICS} | {"units": readings.units}
-        values = {name: math.nan if value is None else value for name, value in found.items()}
-        return cls(step, values, readings.layers)
+    @property
+    def step(self) -> int:
+        """The checkpoint's."""
+        return self.training.step
+
+    def __getitem__(self, name: str) -> Score:
+        figure = self.readings.figures.get(name)
+        if not isinstance(figure, Estimate):
+            return Score()
+        return Score(figure.value, *(figure.interval or (figure.value, figure.value)))
 
 
 @dataclass(frozen=True)
@@ -58,38 +88,51 @@ class Change:
 
 @dataclass(frozen=True)
 class Case:
-    """A checkpoint, the healthy ones before it, and whether nulls apply to its latent."""
+    """A checkpoint, the earlier ones whose encoder was healthy, and whether nulls apply to it."""
 
     now: Snapshot
-    history: Sequence[Snapshot]
-    nulls: bool
+    history: Sequence[Snapshot] = ()
+    nulls: bool = True
 
-    @property
-    def values(self) -> Mapping[str, float]:
-        """The checkpoint's own."""
-        return self.now.values
+    def __getitem__(self, name: str) -> Score:
+        return self.now[name]
 
     def exceeds(self, name: str, null: float) -> bool:
         """Whether nulls apply, and the value reaches this one."""
-        return self.nulls and self.values[name] >= null
+        return self.nulls and self[name].value >= null
 
     def since(self, name: str, pick: Callable[..., Snapshot] | None = None) -> Change:
         """The change from the last healthy checkpoint, or from the one that `pick` selects."""
-        earlier = [other for other in self.history if not math.isnan(other.values[name])]
+        earlier = [other for other in self.history if other[name].known]
         if not earlier:
             return Change(math.nan, math.nan, None)
-        reference = pick(earlier, key=lambda other: other.values[name]) if pick else earlier[-1]
-        return Change(reference.values[name], self.values[name], reference.step)
+        reference = pick(earlier, key=lambda other: other[name].value) if pick else earlier[-1]
+        return Change(reference[name].value, self[name].value, reference.step)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rule:
     """One kind of finding."""
 
+    part: Part
     kind: str
     evidence: Callable[[Case], Iterator[str]]
     """A sentence for each sign of the fault. One is enough."""
     message: str
     remedy: str
-    hidden_by: str | None = None
-    """A kind that shows the same signs, beside which this is no finding of its own."""
+    """What to look at, whatever the trainer."""
+    training_remedy: str = ""
+    """For an encoder: further advice, given only if it is known to be learning."""
+    settings: Mapping[Role, Literal["raise", "lower", "check"]] = field(default_factory=dict)
+    """The trainer's settings that may cure it."""
+    spoils: tuple[Part, ...] = ()
+    """The parts that may fail because of it."""
+    needs_maturity: float = 0.0
+    """For a lack of skill: the maturity before which it is too early to call that a fault."""
+    hidden_by: tuple[str, ...] = ()
+    """Kinds that show the same signs, beside which this is no finding of its own."""
+
+
+def downstream(part: Part) -> tuple[Part, ...]:
+    """Every part that depends on this one."""
+    return PARTS[PARTS.index(part) + 1 :]

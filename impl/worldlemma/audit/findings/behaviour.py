@@ -1,0 +1,141 @@
+"""Faults of the critic and of the actor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from worldlemma._core.wording import percent
+from worldlemma.audit.findings.rule import BEHAVIOUR_LEARNS, HEADS_LEARN, Case, Rule
+
+CRITIC_ERROR = 0.5
+RECORDED_CRITIC_ERROR = 0.95
+STUCK_SHARE, STUCK_VARIETY = 0.9, 0.05
+BLIND = 0.02
+EDGE = 0.2
+MISMATCH = 0.25
+
+
+def _wrong_values(case: Case) -> Iterator[str]:
+    imagined, recorded = case["critic_error"], case["recorded_critic_error"]
+    if imagined.low >= CRITIC_ERROR:
+        yield f"Against imagined returns, its error is {imagined} of that of a critic that says 0."
+    elif not case["imagined_return"].known and recorded.low >= RECORDED_CRITIC_ERROR:
+        yield f"Against recorded returns, its error is {recorded} of that of a critic that says 0."
+
+
+def _has_an_edge(case: Case) -> bool:
+    return case["actor_edge"].value >= EDGE or case["actor_value_edge"].value >= EDGE
+
+
+def _edge_words(case: Case) -> Iterator[str]:
+    if case["actor_edge"].known:
+        yield (
+            f"In its own model it earns {case['imagined_return']}, and random actions "
+            f"{case['random_return']}."
+        )
+
+
+def _stuck(case: Case) -> Iterator[str]:
+    """One action may be the best there is, but then it beats random ones and the return rises."""
+    trend, top, variety = case.now.training.trend, case["top_action"], case["action_variety"]
+    if _has_an_edge(case) and (trend is None or trend.risen):
+        return
+    if top.value >= STUCK_SHARE:
+        yield f"It takes one action {percent(top.value)} of the time."
+    elif not top.known and variety.value <= STUCK_VARIETY:
+        yield f"Over all states, its actions have {percent(variety.value)} of random ones' variance."
+    else:
+        return
+    yield from _edge_words(case)
+
+
+def _blind(case: Case) -> Iterator[str]:
+    if (dependence := case["state_dependence"]).high < BLIND and not _has_an_edge(case):
+        yield (
+            f"The state decides {percent(dependence.value)} of its actions' variance, which is "
+            f"{percent(case['action_variety'].value)} of that of random actions."
+        )
+        yield from _edge_words(case)
+
+
+def _harmful(case: Case) -> Iterator[str]:
+    if case["actor_edge"].high <= -EDGE and not _has_an_edge(case):
+        yield from _edge_words(case)
+
+
+def _no_edge(case: Case) -> Iterator[str]:
+    if case["actor_edge"].high < EDGE and not case["actor_value_edge"].high >= EDGE:
+        yield from _edge_words(case)
+
+
+def _did_not_act(case: Case) -> Iterator[str]:
+    training, match = case.now.training, case["policy_match"]
+    stalled = training.trend is not None and not training.trend.risen
+    if training.played_newest and stalled and _has_an_edge(case) and match.high < MISMATCH:
+        yield f"The newest recorded actions follow its choices with a slope of {match}, and not 1."
+        yield from _edge_words(case)
+
+
+RULES = (
+    Rule(
+        part="critic",
+        kind="wrong_values",
+        evidence=_wrong_values,
+        message="The critic's values do not agree with the returns that follow.",
+        remedy="Check that its loss is part of the total, and the discount, sign and alignment of "
+        "its targets.",
+        settings={"critic_learning_rate": "check", "discount": "check"},
+        spoils=("actor",),
+        needs_maturity=BEHAVIOUR_LEARNS,
+    ),
+    Rule(
+        part="actor",
+        kind="stuck_actor",
+        evidence=_stuck,
+        message="The actor is stuck: it does the same whatever it sees.",
+        remedy="A saturated policy gets no gradient and no longer explores, so start it again.",
+        settings={"entropy": "raise", "actor_learning_rate": "lower"},
+        needs_maturity=HEADS_LEARN / 4,
+    ),
+    Rule(
+        part="actor",
+        kind="blind_actor",
+        evidence=_blind,
+        message="The actor is blind to the state: it acts at random.",
+        remedy="Check that its loss is part of the total and that it is given the state. With "
+        "very small rewards, the entropy bonus outweighs them.",
+        settings={"entropy": "lower", "actor_learning_rate": "raise"},
+        needs_maturity=BEHAVIOUR_LEARNS,
+        hidden_by=("stuck_actor",),
+    ),
+    Rule(
+        part="actor",
+        kind="harmful_actor",
+        evidence=_harmful,
+        message="In its own model, the actor earns less than random actions.",
+        remedy="Check the sign of its loss and of the advantage, and that each action is paired "
+        "with the return that follows it.",
+        settings={"actor_learning_rate": "lower"},
+        needs_maturity=BEHAVIOUR_LEARNS,
+        hidden_by=("stuck_actor", "blind_actor"),
+    ),
+    Rule(
+        part="actor",
+        kind="no_edge",
+        evidence=_no_edge,
+        message="In its own model, the actor earns no more than random actions.",
+        remedy="Check that each action is paired with the return that follows it.",
+        settings={"actor_learning_rate": "check", "entropy": "lower", "horizon": "raise"},
+        needs_maturity=BEHAVIOUR_LEARNS,
+        hidden_by=("stuck_actor", "blind_actor", "harmful_actor"),
+    ),
+    Rule(
+        part="actor",
+        kind="actor_not_acting",
+        evidence=_did_not_act,
+        message="The actor has learned, but it is not what chooses the actions in the environment.",
+        remedy="Check that acting uses the trained weights, scales observations as training does, "
+        "and carries the recurrent state from step to step.",
+        needs_maturity=BEHAVIOUR_LEARNS,
+    ),
+)

@@ -1,0 +1,78 @@
+"""What a run says of a checkpoint besides its weights: its age, its logs and its settings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from worldlemma._core.wording import number, step_text
+from worldlemma.protocols import Returns, Role, Series, Setting
+
+_FEWEST_RETURNS = 5  # at each end of the log
+_CLEAR = 2.0  # standard errors
+_SLOWEST = 1 / 20  # of the default learning rate; below it, a run is slow by mistake
+_USUAL_RATE = 3e-4
+
+
+@dataclass(frozen=True)
+class Trend:
+    """The mean return of the log's first tenth, and of its last fifth."""
+
+    first: float
+    last: float
+    since: int
+    risen: bool
+
+    def __str__(self) -> str:
+        change = f"{number(self.first)} from step {step_text(self.since)}, {number(self.last)} now"
+        return f"The return has {'risen' if self.risen else 'not risen'}: {change}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """Each field is empty where the run does not tell."""
+
+    step: int = 0
+    updates: int | None = None
+    settings: Mapping[Role, Setting] = field(default_factory=dict)
+    losses: Mapping[str, Series] = field(default_factory=dict)
+    returns: Returns | None = None
+    played_newest: bool = False
+    """Whether this is the newest checkpoint, and the experience is the run's own replay."""
+
+    @property
+    def maturity(self) -> float:
+        """Updates times the learning rate: about the farthest that Adam can have moved a weight.
+
+        It is infinite for a trained checkpoint whose updates are not known.
+        """
+        if self.updates is None:
+            return math.inf if self.step else 0.0
+        setting = self.settings.get("learning_rate", Setting(""))
+        rate, usual = (
+            x if isinstance(x, int | float) else None for x in (setting.value, setting.default)
+        )
+        usual = usual or _USUAL_RATE
+        return self.updates * (rate if rate is not None and rate >= _SLOWEST * usual else usual)
+
+    @property
+    def trend(self) -> Trend | None:
+        """None if too few returns had been logged by this step."""
+        if self.returns is None:
+            return None
+        known = self.returns.steps <= self.step
+        values = self.returns.values[known]
+        if len(values) < 2 * _FEWEST_RETURNS:
+            return None
+        first = values[: max(_FEWEST_RETURNS, len(values) // 10)]
+        last = values[-max(_FEWEST_RETURNS, len(values) // 5) :]
+        error = math.sqrt(first.var(ddof=1) / len(first) + last.var(ddof=1) / len(last))
+        risen = bool(last.mean() - first.mean() > _CLEAR * error)
+        return Trend(float(first.mean()), float(last.mean()), int(self.returns.steps[0]), risen)
+
+    def logged(self) -> dict[str, np.ndarray]:
+        """Each loss's values up to this step."""
+        return {name: log.values[log.steps <= self.step] for name, log in self.losses.items()}

@@ -1,0 +1,48 @@
+"""The diagnosis in a few sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from worldlemma._core.wording import counted, joined, steps_text
+from worldlemma.audit.findings.diagnosis import Diagnosis
+from worldlemma.audit.findings.training import Training
+
+
+def verdict(diagnosis: Diagnosis, training: Training) -> str:
+    """On the newest checkpoint, whose `training` this is, and then on the earlier ones."""
+    return " ".join(_sentences(diagnosis, training))
+
+
+def _sentences(diagnosis: Diagnosis, training: Training) -> Iterator[str]:
+    newest = [finding for finding in diagnosis.findings if finding.step == training.step]
+    sound = [status.part for status in diagnosis.parts if status.status == "sound"]
+    early = [status.part for status in diagnosis.parts if status.too_early]
+    unjudged = [s.part for s in diagnosis.parts if s.status == "not judged" and not s.too_early]
+    if newest:
+        root = newest[0]
+        yield f"The fault is in the {root.part}. {root.message}"
+        follow = [finding.part for finding in newest if finding.consequence_of == root.kind]
+        apart = [f.part for f in newest if f.part != root.part and f.part not in follow]
+        if follow:
+            yield f"That explains the failing {_listed(follow)}."
+        if apart:
+            yield f"Apart from that, there is a fault in the {_listed(apart)}."
+    elif early:
+        age = "" if training.updates is None else f"after {counted(training.updates, 'update')}, "
+        yield f"It is too early to say: {age}no skill shows yet in the {_listed(early)}."
+    elif not unjudged:
+        yield "Every part of the agent is sound."
+    elif sound:
+        yield f"Sound: the {_listed(sound)}."
+    if unjudged and not newest:
+        yield f"Not judged: the {_listed(unjudged)}."
+    if training.trend is not None:
+        yield str(training.trend)
+    if past := [f for f in diagnosis.findings if f.kind not in {now.kind for now in newest}]:
+        kinds = _listed(finding.kind.replace("_", " ") for finding in past)
+        yield f"Gone by now: {kinds}, at {steps_text(sorted({f.step for f in past}))}."
+
+
+def _listed(names: Iterable[str]) -> str:
+    return joined(list(dict.fromkeys(names)))

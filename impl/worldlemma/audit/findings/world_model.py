@@ -1,0 +1,207 @@
+"""Parts of the world model that do no better than a predictor without skill."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from worldlemma._core.wording import number, percent
+from worldlemma.audit.findings.rule import HEADS_LEARN, WORLD_MODEL_LEARNS, Case, Rule, downstream
+
+LEAST_INFORMATION = 0.1  # nats
+STARVED_INFORMATION, STARVED_ERROR = 1.5, 0.4
+BLIND_STATE = 0.1
+UNTRAINED_DECODER, WEAK_DECODER = 1.5, 0.9
+USELESS_PRIOR = 0.9
+USELESS_ROLLOUT = 1.0
+IGNORED_ACTIONS, ACTIONS_MATTER = 1.05, 0.15
+NO_SKILL = 0.1
+CONSTANT_REWARD_ERROR = 0.25
+FALSE_ENDINGS = 0.2
+
+
+def _untrained_decoder(case: Case) -> Iterator[str]:
+    """A decoder that learns at all reaches the mean frame, whatever it is given."""
+    if (error := case["decoder_error"]).low >= UNTRAINED_DECODER:
+        yield f"Its error is {error} times the mean frame's."
+
+
+def _starved_latent(case: Case) -> Iterator[str]:
+    information, error, probe = case["information"], case["decoder_error"], case["state_r2"]
+    loses_much = error.value >= STARVED_ERROR if error.known else probe.value <= 1 - STARVED_ERROR
+    if information.high < LEAST_INFORMATION or (
+        information.high < STARVED_INFORMATION and loses_much
+    ):
+        room = (
+            f" of a possible {number(case['capacity'].value, 2)}" if case["capacity"].known else ""
+        )
+        groups = f"{case['active_groups'].value:.0f}"
+        yield f"The posterior carries {information} nats{room}. Active groups: {groups}."
+        if error.known:
+            yield f"The reconstruction's error is {error} of the mean frame's."
+    elif probe.high < BLIND_STATE and not error.value < WEAK_DECODER and not information.known:
+        yield f"The state predicts the observation with R² {probe}."
+
+
+def _weak_decoder(case: Case) -> Iterator[str]:
+    if (error := case["decoder_error"]).low >= WEAK_DECODER:
+        yield f"Its error is {error} of the mean frame's."
+    elif (moving := case["moving_error"]).low >= WEAK_DECODER:
+        yield f"On the pixels that move, its error is {moving} of the mean frame's."
+
+
+def _no_dynamics(case: Case) -> Iterator[str]:
+    prior, held = case["prior_error"], case["held_state_error"]
+    if prior.low >= USELESS_PRIOR and not held.high < USELESS_PRIOR:
+        yield f"The prior is {prior} times as far from the posterior as the average posterior is."
+    if held.low >= USELESS_ROLLOUT and not case["open_loop_error"].value < USELESS_ROLLOUT:
+        yield f"At its best horizon, the open-loop error is {held} times that of standing still."
+
+
+def _ignored_actions(case: Case) -> Iterator[str]:
+    wrong, fit = case["wrong_action_error"], case["action_fit"]
+    if wrong.high < IGNORED_ACTIONS and fit.low >= ACTIONS_MATTER:
+        yield (
+            f"Wrong actions multiply the open-loop error by {wrong}, though the change into a "
+            f"frame reveals {percent(fit.value)} of its action."
+        )
+
+
+def _lacks_skill(case: Case, r_squared: str, recall: str) -> Iterator[str]:
+    """Neither on ordinary clips nor on rare events, of those two that were measured."""
+    scores = {"R²": case[r_squared], "share of rare events caught": case[recall]}
+    known = {name: score for name, score in scores.items() if score.known}
+    if known and all(score.high < NO_SKILL for score in known.values()):
+        yield from (
+            f"Its {name} is {score}, where a constant has 0." for name, score in known.items()
+        )
+
+
+def _no_reward_skill(case: Case) -> Iterator[str]:
+    yield from _lacks_skill(case, "reward_r2", "reward_recall")
+    error = case["reward_error"]
+    if not case["reward_r2"].known and error.low >= CONSTANT_REWARD_ERROR:
+        yield f"The reward is constant, and the head's error is {error} of that of predicting 0."
+
+
+def _unimagined_rewards(case: Case) -> Iterator[str]:
+    if case["reward_r2"].low >= NO_SKILL or case["reward_recall"].low >= NO_SKILL:
+        yield from _lacks_skill(case, "imagined_reward_r2", "imagined_reward_recall")
+
+
+def _wrong_endings(case: Case) -> Iterator[str]:
+    if (false := case["false_endings"]).low >= FALSE_ENDINGS:
+        yield f"It expects an end at {percent(false.value)} of the steps that have none."
+    elif case["episode_lengths"].value != 1:  # or the ends are a clock's, which no frame shows
+        yield from _lacks_skill(case, "continuation_r2", "terminal_recall")
+
+
+_BEHAVIOUR = ("critic", "actor")
+
+RULES = (
+    Rule(
+        part="decoder",
+        kind="untrained_decoder",
+        evidence=_untrained_decoder,
+        message="The decoder is not being trained: it is far worse than the mean frame.",
+        remedy="Check that the reconstruction loss is part of the total, and that the decoder's "
+        "output has the observations' scale.",
+        settings={"decoder_weight": "raise", "learning_rate": "check"},
+        spoils=("encoder", *downstream("encoder")),  # they learn through it
+        needs_maturity=WORLD_MODEL_LEARNS,
+    ),
+    Rule(
+        part="latent",
+        kind="starved_latent",
+        evidence=_starved_latent,
+        message="The latent carries too little of what the agent sees.",
+        remedy="The latent must have room, and the KL terms must not outweigh what it earns by "
+        "reconstructing.",
+        settings={
+            "latent_groups": "raise",
+            "latent_classes": "raise",
+            "representation_weight": "lower",
+            "free_bits": "raise",
+            "decoder_weight": "raise",
+            "learning_rate": "check",
+        },
+        spoils=downstream("latent"),
+        needs_maturity=WORLD_MODEL_LEARNS,
+    ),
+    Rule(
+        part="decoder",
+        kind="weak_decoder",
+        evidence=_weak_decoder,
+        message="The decoder does no better than the mean frame.",
+        remedy="Look at the film strips. Small moving things are lost when a static background "
+        "dominates the loss: crop or enlarge the frame.",
+        settings={"decoder_weight": "raise", "representation_weight": "lower"},
+        spoils=("dynamics",),
+        needs_maturity=HEADS_LEARN,
+        hidden_by=("untrained_decoder",),
+    ),
+    Rule(
+        part="dynamics",
+        kind="no_dynamics",
+        evidence=_no_dynamics,
+        message="The model cannot predict: its prior does no better than no dynamics at all.",
+        remedy="Check that the prior is trained towards the posterior, that the replay's clips "
+        "are consecutive, and that the state is reset at episodes' starts and only there.",
+        settings={
+            "dynamics_weight": "raise",
+            "free_bits": "lower",
+            "representation_weight": "raise",
+        },
+        spoils=_BEHAVIOUR,
+        needs_maturity=HEADS_LEARN,
+    ),
+    Rule(
+        part="dynamics",
+        kind="ignored_actions",
+        evidence=_ignored_actions,
+        message="The model ignores the actions, so the actor cannot learn what they do.",
+        remedy="Check that actions reach the recurrent cell in training, coded and scaled as the "
+        "replay holds them.",
+        settings={"dynamics_weight": "raise", "free_bits": "lower"},
+        spoils=_BEHAVIOUR,
+        needs_maturity=HEADS_LEARN,
+        hidden_by=("no_dynamics",),
+    ),
+    Rule(
+        part="reward",
+        kind="no_reward_skill",
+        evidence=_no_reward_skill,
+        message="The reward head predicts no better than a constant.",
+        remedy="Check that the reward loss is part of the total, and that the observation shows "
+        "what is rewarded. Rewards far below 1 may need scaling up.",
+        settings={"reward_weight": "raise"},
+        spoils=_BEHAVIOUR,
+        needs_maturity=HEADS_LEARN,
+    ),
+    Rule(
+        part="dynamics",
+        kind="unimagined_rewards",
+        evidence=_unimagined_rewards,
+        message="The model recognises rewards once it sees them, but never imagines them.",
+        remedy="The prior must foresee the states that are rewarded. Replay those more often, or "
+        "let the reward head learn from the prior's states too.",
+        settings={
+            "dynamics_weight": "raise",
+            "free_bits": "lower",
+            "representation_weight": "raise",
+        },
+        spoils=_BEHAVIOUR,
+        needs_maturity=BEHAVIOUR_LEARNS,
+        hidden_by=("no_dynamics",),
+    ),
+    Rule(
+        part="continuation",
+        kind="wrong_endings",
+        evidence=_wrong_endings,
+        message="The continuation head does not know where episodes end.",
+        remedy="Check that its loss is part of the total, and that its target is the terminal "
+        "flag of the same frame.",
+        settings={"continuation_weight": "raise"},
+        spoils=_BEHAVIOUR,
+        needs_maturity=HEADS_LEARN,
+    ),
+)
