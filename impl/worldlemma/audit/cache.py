@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
@@ -18,6 +18,7 @@ from worldlemma._core.storage import read_json, strict_json, write_json
 from worldlemma.audit.results import Measured
 
 FORMAT = 2
+CACHE_FOLDER = "measurements"
 _MEASURING_CODE = ("audit/measures", "audit/frames.py", "dreamer", "runs/trainers")
 _MEASURED = TypeAdapter(Measured)
 
@@ -69,24 +70,23 @@ class MeasurementCache:
         """Keep a checkpoint's measurements."""
         self._write(key, sha256=digest(asdict(measured)), measured=asdict(measured))
 
-    def note_gone(self, names: Sequence[str], steps: list[int]) -> list[str]:
-        """Record the steps audited now. A note, if earlier audits had others.
+    def record(self, run: str, key: str, origin: str | None) -> None:
+        """Note that the checkpoint under `key` is of the run with this digest of its inputs."""
+        entries = self._read(f"run-{run}").get("entries") or []
+        if [key, origin] not in entries:
+            self._write(f"run-{run}", entries=[*entries, [key, origin]])
 
-        Args:
-            names: The audit's identity, and then any that it had before.
-        """
-        known = set(steps)
-        for name in names:
-            with suppress(KeyError, TypeError, ValueError):
-                known |= set(map(int, self._read(f"steps-{name}")["steps"]))
-        self._write(f"steps-{names[0]}", steps=sorted(known))
-        gone = sorted(known - set(steps))
-        if not gone:
-            return []
-        return [
-            f"An earlier audit also covered step {', '.join(map(str, gone))}, now gone or "
-            "damaged. Those figures remain in measurements/. `worldlemma watch` keeps checkpoints."
-        ]
+    def recorded(self, run: str) -> Iterator[tuple[Measured, str | None]]:
+        """Those checkpoints with their `Run.origin`, in the order in which they were measured."""
+        with suppress(TypeError, ValueError):
+            for key, origin in self._read(f"run-{run}").get("entries") or []:
+                if measured := self.get(key):
+                    yield measured, origin
+
+    def forget(self, run: str) -> None:
+        """Drop that record, once a report holds what it lists."""
+        if self._folder is not None:
+            (self._folder / f"run-{run}.json").unlink(missing_ok=True)
 
     def _read(self, name: str) -> dict[str, Any]:
         if self._folder is not None:

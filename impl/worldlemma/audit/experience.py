@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from worldlemma._core.errors import InputError
-from worldlemma.audit.frames import AUDIT_KEY, FORMAT_KEY, FrameSet
+from worldlemma._core.storage import explain_write_errors
+from worldlemma.audit.cache import CACHE_FOLDER
+from worldlemma.audit.frames import AUDIT_KEY, CLIP_LENGTH, FORMAT_KEY, FrameSet
 from worldlemma.audit.options import Options
 from worldlemma.audit.recognition import RunKey
-from worldlemma.protocols import Run
+from worldlemma.protocols import NotingReplay, Replay, Run
 from worldlemma.runs import load_frames
 from worldlemma.runs.formats.arrays import list_arrays
 
@@ -33,31 +35,65 @@ def frame_files(out: Path, keys: Sequence[RunKey], *, overwrite: bool) -> list[P
 
 
 def choose_frames(run: Run, options: Options, saved: Path | None, key: RunKey) -> FrameSet:
-    """The set that the same audit saved before, or else a new one, which is then saved.
+    """The set that the same audit saved before, brought up to date, or else a new one.
 
-    A run's replay keeps growing, and figures are comparable only on the same frames.
+    Values are comparable only on the same frames, so a set is kept once it is full. One that was
+    drawn from too small a replay is drawn again when the replay has grown. The sample for the
+    agent's parts is drawn again for each new checkpoint.
+
+    A new set waits beside the cache until `publish_frames` puts it at `saved`.
     """
     if saved is None:
         return _draw(run, options)
-    audit, earlier = _audit_of(saved), None
-    if not options.overwrite and audit in key.names:
-        try:
-            earlier = read_saved_frames(saved)
-        except InputError as error:
-            logging.getLogger("worldlemma").warning(
-                "The saved frames are damaged, so new ones are drawn and figures may differ. %s",
-                error,
-            )
-    if earlier is not None:
-        if audit != key.inputs:  # the run has moved
-            earlier.save(saved, key.inputs)
-        return earlier
-    frames = _draw(run, options)
-    if saved.exists() and not _is_ours(saved):
+    if saved.exists() and not _is_ours(saved) and _audit_of(saved) not in key.names:
         raise InputError(f"{saved} is not an audit's frame set. Move it, or change --out.")
-    if options.frames_file is None or options.frames_file.resolve() != saved.resolve():
-        frames.save(saved, key.inputs)
-    return frames
+    earlier, notes = (None, ()) if options.overwrite else _earlier_frames(saved, key)
+    frames = _draw(run, options) if earlier is None else _refreshed(earlier, run, options)
+    is_given = options.frames_file is not None and options.frames_file.resolve() == saved.resolve()
+    if not is_given and (frames is not earlier or _audit_of(saved) != key.inputs):
+        frames.save(_pending(saved, key), key.inputs)
+    return replace(frames, notes=frames.notes + notes)
+
+
+def publish_frames(saved: Path, key: RunKey) -> None:
+    """Put a new set in place, once the report that was measured on it is."""
+    with explain_write_errors(saved), suppress(FileNotFoundError):
+        _pending(saved, key).replace(saved)
+
+
+def _pending(saved: Path, key: RunKey) -> Path:
+    return saved.parent / CACHE_FOLDER / f"frames-{key.inputs}.npz"
+
+
+def _earlier_frames(saved: Path, key: RunKey) -> tuple[FrameSet | None, tuple[str, ...]]:
+    """Those of an audit that was interrupted, or else of the last. With a note, if damaged."""
+    for path in (_pending(saved, key), saved):
+        if _audit_of(path) in key.names:
+            try:
+                return read_saved_frames(path), ()
+            except InputError as error:
+                return None, (f"The saved frames are damaged, so new ones were drawn. {error}",)
+    return None, ()
+
+
+def _refreshed(earlier: FrameSet, run: Run, options: Options) -> FrameSet:
+    if options.frames is not None:  # the file has not changed, but format 1 took less from it
+        return earlier if earlier.sample_step is not None else _draw(run, options)
+    if run.replay is None or not run.checkpoints:
+        return earlier
+    step, count = run.checkpoints[-1].step, len(earlier.observations)
+    full = options.frame_count - (0 if earlier.frames is not None else CLIP_LENGTH - 1)
+    if count < full and len((fresh := _draw(run, options)).observations) > count:
+        return fresh
+    if earlier.sample_step == step or earlier.clips is None:
+        return earlier
+    return _with_notes(earlier.with_sample(run.replay, options.seed, step), run.replay)
+
+
+def _with_notes(frames: FrameSet, replay: Replay) -> FrameSet:
+    """With what the replay skipped or assumed while it was sampled."""
+    notes = replay.notes if isinstance(replay, NotingReplay) else ()
+    return replace(frames, notes=tuple(dict.fromkeys([*frames.notes, *notes])))
 
 
 def world_region(run: Run, frames: FrameSet) -> tuple[int, int] | None:
@@ -81,13 +117,16 @@ def _draw(run: Run, options: Options) -> FrameSet:
         key, channels = options.frames_key, options.frames_channels
         if key is None and channels is None and _is_ours(path):
             whole = read_saved_frames(path)
-            return whole if scattered or whole.clips is None else FrameSet(None, whole.clips)
+            clips_only = replace(whole, frames=None, extras=None)
+            return whole if scattered or whole.clips is None else clips_only
         replay = load_frames(path, key=key, channels=channels)
     if replay is None:
         raise InputError(
             f"{run.path} has no replay. Give frames in an .npy or .npz file with --frames."
         )
-    return FrameSet.sample(replay, options.frame_count, options.seed, scattered=scattered)
+    frames = FrameSet.draw(replay, options.frame_count, options.seed, scattered=scattered)
+    step = run.checkpoints[-1].step if run.checkpoints else None
+    return _with_notes(frames.with_sample(replay, options.seed, step), replay)
 
 
 def read_saved_frames(path: Path) -> FrameSet:

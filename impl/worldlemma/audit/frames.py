@@ -21,7 +21,7 @@ from worldlemma.protocols import Clips, Replay
 FORMAT = 2
 FORMAT_KEY = "worldlemma_frames_format"
 AUDIT_KEY = "worldlemma_audit"
-_STEP_KEY = "worldlemma_sample_step"
+_STEP_KEY, _NOTES_KEY = "worldlemma_sample_step", "worldlemma_notes"
 CLIP_LENGTH = 32
 PREDICTION_CLIPS = 16
 
@@ -39,6 +39,7 @@ class FrameSet:
         extras: (B, V): the vectors beside `frames`.
         sample: For the other parts. None if the experience has no actions.
         sample_step: The run's newest step when the sample was drawn.
+        notes: What was skipped or assumed in drawing them.
     """
 
     frames: NDArray[Any] | None
@@ -46,6 +47,7 @@ class FrameSet:
     extras: NDArray[np.float32] | None = None
     sample: ReplaySample | None = None
     sample_step: int | None = None
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def draw(cls, replay: Replay, count: int, seed: int, *, scattered: bool) -> FrameSet:
@@ -64,7 +66,7 @@ class FrameSet:
     def with_sample(self, replay: Replay, seed: int, step: int | None = None) -> FrameSet:
         """The same frames and clips, with a sample of the replay as it is now."""
         if self.clips is None or not _has_actions(self.clips):
-            return self
+            return dataclasses.replace(self, sample_step=step)
         return dataclasses.replace(self, sample=ReplaySample.draw(replay, seed), sample_step=step)
 
     @property
@@ -95,6 +97,10 @@ class FrameSet:
             arrays |= _arrays_of(getattr(self.sample, field.name), f"sample_{field.name}_")
         if self.sample_step is not None:
             arrays[_STEP_KEY] = self.sample_step
+        if self.notes:
+            arrays[_NOTES_KEY] = np.frombuffer(
+                "\0".join(self.notes).encode(errors="replace"), np.uint8
+            )
         if audit:
             arrays[AUDIT_KEY] = np.frombuffer(bytes.fromhex(audit), np.uint8)
         with atomic_path(path) as partial:
@@ -113,7 +119,8 @@ class FrameSet:
         spread = draws[0] or (clips if clips and _has_actions(clips) else None)
         sample = spread and ReplaySample(spread, *draws[1:])
         step = int(arrays[_STEP_KEY]) if _STEP_KEY in arrays else None
-        return cls(arrays.get("frames"), clips, arrays.get("extras"), sample, step)
+        notes = arrays[_NOTES_KEY].tobytes().decode().split("\0") if _NOTES_KEY in arrays else ()
+        return cls(arrays.get("frames"), clips, arrays.get("extras"), sample, step, tuple(notes))
 
     def _shared_arrays(self) -> Arrays:
         own = {"frames": self.frames, "extras": self.extras}

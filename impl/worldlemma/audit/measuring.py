@@ -23,8 +23,8 @@ from worldlemma.protocols import Run
 
 # Where each stage ends in a checkpoint's time, roughly, for the estimate of the time remaining.
 _STAGES = {
-    "fast": {"latents": 0.3, "dependence": 0.5, "probes": 0.75, "Jacobian": 0.85, "symmetry": 1.0},
-    "paper": {"latents": 0.0, "dependence": 0.0, "probes": 0.94, "Jacobian": 0.94, "symmetry": 1.0},
+    "fast": {"latents": 0.2, "dependence": 0.3, "probes": 0.5, "Jacobian": 0.6, "symmetry": 0.7},
+    "paper": {"latents": 0.0, "dependence": 0.0, "probes": 0.9, "Jacobian": 0.9, "symmetry": 0.95},
 }
 
 
@@ -47,11 +47,12 @@ class Conditions:
 
 
 def measure_checkpoints(
-    run: Run, conditions: Conditions, cache: MeasurementCache, progress: Progress
+    run: Run, name: str, conditions: Conditions, cache: MeasurementCache, progress: Progress
 ) -> tuple[list[Measured], list[tuple[Path, str]]]:
     """Those that could be measured, and the others with their reasons.
 
-    A model is loaded only if the cache lacks its measurements.
+    A model is loaded only if the cache lacks its measurements. Each new one is recorded there under
+    `name`, so that it outlives an interruption and the deletion of its file.
 
     Raises:
         InputError: If none could.
@@ -67,15 +68,19 @@ def measure_checkpoints(
             if measured is None:
                 report = _staged(progress, label, place, count, _STAGES[conditions.method.protocol])
                 examination = conditions.examine(checkpoint.load(), report)
-                source = Source(path, sha256, examination.traits.stored_dtype)
-                measured = Measured(checkpoint.step, measure_agent(examination), source)
+                precision, frames = examination.traits.stored_dtype, conditions.frames.sha256
+                source = Source(path, sha256, precision and str(precision), frames)
+                readings = measure_agent(examination)
+                measured = Measured(checkpoint.step, checkpoint.updates, readings, source)
                 del examination  # or two models would be in memory at once
         except InputError as error:
             unreadable.append((checkpoint.path, str(error)))
             continue
         if stored is None:  # a failure to write is no fault of the checkpoint
             cache.put(key, measured)
-        found.append(replace(measured, source=replace(measured.source, path=path)))
+            cache.record(name, key, run.origin)
+        source = replace(measured.source, path=path)
+        found.append(replace(measured, updates=checkpoint.updates, source=source))
         progress(label, place + 1, count)
     if not found:
         raise InputError(_nothing_measured(run, unreadable))
@@ -86,6 +91,7 @@ def _staged(
     progress: Progress, label: str, place: int, count: int, ends: dict[str, float]
 ) -> Progress:
     """Report one checkpoint's stages as part of its run."""
+    ends = ends | {"parts": 1.0}
     starts = dict(zip(ends, [0.0, *ends.values()], strict=False))
 
     def report(stage: str, done: float, total: float) -> None:

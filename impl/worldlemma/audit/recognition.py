@@ -70,5 +70,6 @@ def _is_of(document: Document, run: Run, how: tuple[object, ...]) -> bool:
         return bool(agree) and all(
             file_digest(files[row["step"]]) == row["source"]["sha256"]
             for row in document["checkpoints"]
+            if not row["source"].get("gone")
         )
     return False

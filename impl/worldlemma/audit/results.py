@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from worldlemma._core.storage import strict_json
-from worldlemma.audit.calibration import Calibrations
-from worldlemma.audit.findings.rule import Finding
+from worldlemma.audit.calibration.results import Calibrations
+from worldlemma.audit.findings.diagnosis import Diagnosis
+from worldlemma.audit.measures import representation
 from worldlemma.audit.measures.catalogue import METRICS
-from worldlemma.audit.measures.estimate import Estimate, Unmeasured, as_columns
+from worldlemma.audit.measures.encoder.layers import Layer
+from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured, as_columns
 from worldlemma.audit.measures.family import Readings
 
-FORMAT = 1
+FORMAT = 2
+Row = Mapping[str, Any]
+
+_PREDATES = Unmeasured("An earlier version measured this checkpoint, and its file is gone.")
 
 
 @dataclass(frozen=True)
 class Source:
-    """The file that a checkpoint was read from."""
+    """The file that a checkpoint was read from, and the frames that it was measured on."""
 
     path: str
     """Relative to the run."""
     sha256: str
     stored_dtype: str | None
+    frames: str
+    """Their SHA-256."""
+    gone: bool = False
+    """Whether the file has since been deleted or damaged."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +41,63 @@ class Measured:
     """One checkpoint, as the cache keeps it."""
 
     step: int
+    updates: int | None
     readings: Readings
     source: Source
+
+    def to_json(self) -> dict[str, Any]:
+        """Its entry in audit.json, less its return."""
+        readings, extras = self.readings, self.readings.extras_encoder
+        return {
+            "step": self.step,
+            "updates": self.updates,
+            **_encoder_to_json(readings, METRICS),
+            "extras_encoder": extras and _encoder_to_json(extras, representation.METRICS),
+            "decoder_keys": {key: asdict(x) for key, x in readings.decoder_keys.items()},
+            "not_finite": list(readings.not_finite),
+            "source": asdict(self.source),
+        }
+
+    @classmethod
+    def from_json(cls, row: Row, frames: str) -> Measured:
+        """From an entry of any format. Those of format 1 were measured on the report's `frames`."""
+        keys: Figures = {
+            key: Unmeasured(x["reason"]) if "reason" in x else _estimate(x["value"], x["interval"])
+            for key, x in row.get("decoder_keys", {}).items()
+        }
+        extras = row.get("extras_encoder")
+        rest = Readings(
+            {},
+            extras_encoder=extras and _encoder_from_json(extras, representation.METRICS),
+            decoder_keys=keys,
+            not_finite=tuple(row.get("not_finite", ())),
+        )
+        source = Source(**{"frames": frames, **row["source"]})
+        return cls(row["step"], row.get("updates"), _encoder_from_json(row, METRICS) | rest, source)
+
+
+def _encoder_to_json(readings: Readings, names: Iterable[str]) -> dict[str, Any]:
+    return {
+        **as_columns({name: readings.figures.get(name, _PREDATES) for name in names}),
+        "units": readings.units,
+        "layers": [asdict(layer) for layer in readings.layers],
+        "frozen_encoder": readings.frozen_encoder,
+    }
+
+
+def _encoder_from_json(row: Row, names: Iterable[str]) -> Readings:
+    figures: Figures = {name: Unmeasured(reason) for name, reason in row["unmeasured"].items()}
+    for name in names:
+        if row.get(name) is not None:
+            figures[name] = _estimate(row[name], row["intervals"].get(name))
+    figures.pop("return", None)
+    layers = tuple(Layer(**{"roughness": None, **layer}) for layer in row["layers"])
+    frozen = row.get("frozen_encoder", False)
+    return Readings(figures, units=row["units"], layers=layers, frozen_encoder=frozen)
+
+
+def _estimate(value: float | str, ends: Sequence[float | str] | None) -> Estimate:
+    return Estimate(float(value), (float(ends[0]), float(ends[1])) if ends else None)
 
 
 @dataclass(frozen=True)
@@ -45,23 +109,19 @@ class CheckpointResult:
     episodes: int
 
     def column(self, name: str) -> float:
-        """The step, the return or a measure. NaN unless it was measured."""
-        figures = {"step": Estimate(self.measured.step), "return": self.mean_return}
-        figure = figures.get(name) or self.measured.readings.figures.get(name)
+        """The return or a measure. NaN unless it was measured."""
+        figure = self.mean_return if name == "return" else self.measured.readings.figures.get(name)
         return figure.value if isinstance(figure, Estimate) else math.nan
 
     def to_json(self) -> dict[str, Any]:
         """Its entry under `checkpoints`."""
-        readings = self.measured.readings
-        figures = {"return": self.mean_return} | {name: readings.figures[name] for name in METRICS}
-        return {
-            "step": self.measured.step,
-            "episodes": self.episodes,
-            **as_columns(figures),
-            "units": readings.units,
-            "layers": [asdict(layer) for layer in readings.layers],
-            "source": asdict(self.measured.source),
-        }
+        row, earned = self.measured.to_json(), as_columns({"return": self.mean_return})
+        shared = {key: row[key] | earned[key] for key in ("intervals", "unmeasured")}
+        return (
+            {"step": row["step"], "return": earned["return"], "episodes": self.episodes}
+            | row
+            | shared
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +130,10 @@ class Audit:
 
     name: str
     verdict: str
-    findings: Sequence[Finding]
+    diagnosis: Diagnosis
     checkpoints: Sequence[CheckpointResult]
+    superseded: Sequence[Measured]
+    """Checkpoints that were measured, of a training that this one has since replaced."""
     calibrations: Calibrations
     notes: Sequence[str]
     unreadable: Sequence[tuple[str, str]]
@@ -80,7 +142,7 @@ class Audit:
 
     def to_json(self) -> dict[str, Any]:
         """The run's document in audit.json, with infinities as floats."""
-        exhibits: dict[str, Any] = {"lee_picture": None}
+        exhibits: dict[str, Any] = {}
         for checkpoint in self.checkpoints:  # each picture is of the last that has it
             step, drawn = checkpoint.measured.step, checkpoint.measured.readings.exhibits
             exhibits |= {name: {"step": step, **exhibit} for name, exhibit in drawn.items()}
@@ -88,10 +150,12 @@ class Audit:
             "format": FORMAT,
             "name": self.name,
             "verdict": self.verdict,
-            "findings": [asdict(finding) for finding in self.findings],
+            **asdict(self.diagnosis),
             "checkpoints": [checkpoint.to_json() for checkpoint in self.checkpoints],
+            "superseded": [measured.to_json() for measured in self.superseded],
             **strict_json(asdict(self.calibrations)),
-            **exhibits,
+            "lee_picture": exhibits.pop("lee_picture", None),
+            "exhibits": strict_json(exhibits),
             "notes": list(dict.fromkeys(self.notes)),
             "provenance": dict(self.provenance),
             "unreadable": [{"path": path, "reason": reason} for path, reason in self.unreadable],

@@ -39,7 +39,8 @@ def diagnose(snapshots: Sequence[Snapshot], *, nulls: bool = True) -> Diagnosis:
     sound = [{part for part in PARTS if is_sound(part, snapshot)} for snapshot in snapshots]
     findings: list[Finding] = []
     for place, snapshot in enumerate(snapshots):
-        alike = [other for other in history if other.readings.units == snapshot.readings.units]
+        basis = snapshot.readings.units, snapshot.frames
+        alike = [other for other in history if (other.readings.units, other.frames) == basis]
         case = Case(snapshot, alike, nulls)
         had_skill, will_learn = set().union(*sound[:place]), set().union(*sound[place + 1 :])
         found, early = [], set[Part]()

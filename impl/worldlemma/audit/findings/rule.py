@@ -55,6 +55,8 @@ class Snapshot:
 
     readings: Readings
     training: Training = field(default_factory=Training)
+    frames: str = ""
+    """A digest of the frames that its encoder was measured on."""
 
     @property
     def step(self) -> int:

@@ -39,6 +39,8 @@ FAMILIES = (
     actor.FAMILY,
 )
 METRICS = {name: metric for family in FAMILIES for name, metric in family.metrics.items()}
+PAPER_METRICS = {name: metric for name, metric in METRICS.items() if metric.track}
+"""The auditing paper's measures and their corrections."""
 
 PRINTED_CHANNELS = ("kappa", "tc", "lee")
 CORRECTED_CHANNELS = ("condition", "tc_score", "equivariance_residual")
@@ -51,6 +53,8 @@ def measure_agent(examination: Examination) -> Readings:
 
 
 def _measure(family: Family, examination: Examination) -> Readings:
+    if (place := FAMILIES.index(family)) > 0:  # the first reports its own stages
+        examination.progress("parts", place, len(FAMILIES))
     try:
         return family.measure(examination)
     except NotMeasurable as error:
