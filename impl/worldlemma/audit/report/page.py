@@ -15,8 +15,14 @@ from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from worldlemma._core import plot_style, wording
-from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, METRICS, PRINTED_CHANNELS
-from worldlemma.audit.report import plots, summary
+from worldlemma.audit.measures.catalogue import (
+    CORRECTED_CHANNELS,
+    FAMILIES,
+    METRICS,
+    PRINTED_CHANNELS,
+)
+from worldlemma.audit.report import agent_plots, plots, summary
+from worldlemma.audit.report.axes import to_svg
 from worldlemma.audit.report.wording import TRACKS, Document, Stored, label, reason_missing
 
 _COLOURS = {
@@ -24,6 +30,15 @@ _COLOURS = {
     "corrected": plot_style.CORRECTED,
     None: plot_style.INK,
 }
+_SKILLS = (
+    "information",
+    "decoder_error",
+    "open_loop_error",
+    "reward_r2",
+    "critic_error",
+    "actor_edge",
+)
+"""The measures of the parts that are drawn through training."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +62,7 @@ def render_page(runs: Sequence[Document]) -> str:
     identifiers = itertools.count()
 
     def svg(figure: Figure) -> Markup:
-        return Markup(plots.to_svg(figure, f"p{next(identifiers)}"))
+        return Markup(to_svg(figure, f"p{next(identifiers)}"))
 
     def profile(measure: Measure) -> Figure:
         if len(runs) > 1:
@@ -61,7 +76,10 @@ def render_page(runs: Sequence[Document]) -> str:
     with matplotlib.style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": "report"}]):
         return environment.get_template("page.html").render(
             runs=runs,
-            measures=measures,
+            measures={name: m for name, m in measures.items() if m.track or name == "return"},
+            skills=[
+                measures[name] for name in _SKILLS if name in measures and measures[name].measured
+            ],
             channels=[name for pair in pairs for name in pair if name in measures],
             has_history=any(len(run["checkpoints"]) > 1 for run in runs),
         )
@@ -83,6 +101,7 @@ def _environment() -> jinja2.Environment:
         counted=wording.counted,
         joined=lambda words: wording.joined(list(words)),
         label=label,
+        reason_in=lambda name, row: reason_missing(row, name),
         prose=_prose,
         flattened=_flattened,
         largest_finite=_largest_finite,
@@ -90,6 +109,8 @@ def _environment() -> jinja2.Environment:
     environment.tests["infinite"] = lambda value: value in ("inf", "-inf")
     environment.globals.update(
         plots=plots,
+        agent_plots=agent_plots,
+        families={family.part: family.metrics for family in FAMILIES},
         style=plot_style,
         summary=summary,
         colours=_COLOURS,

@@ -1,34 +1,35 @@
-"""The report's plots, each a small SVG panel that the page lays out.
-
-Titles and legends are in the HTML, so they wrap on a phone and no user text reaches matplotlib.
-"""
+"""The plots that the auditing paper has."""
 
 from __future__ import annotations
 
-import io
 import math
-import re
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
-from numpy.typing import NDArray
 
 from worldlemma._core import plot_style
 from worldlemma._core.wording import number, tick_text
+from worldlemma.audit.measures.catalogue import METRICS
+from worldlemma.audit.report.axes import (
+    HALF,
+    THIRD,
+    Array,
+    annotate,
+    column_of,
+    finite_or_nan,
+    log_ticks,
+    panel,
+    step_axis,
+    value_axis,
+)
 from worldlemma.audit.report.wording import Document
 
-_THIRD, _HALF = 3.3, 4.3  # widths in inches, for panels set three and two abreast
-_LEFT, _RIGHT, _BOTTOM, _TOP = 0.5, 0.1, 0.42, 0.1
 _MOST_MARKERS = 40
 _BOTTOM_EDGE = 0.06
-_LOG_RATIO = 100
 _HIGHEST_LINEAR_BOUND = 5.0
-
-Array = NDArray[np.float64]
 
 
 class Stroke(NamedTuple):
@@ -48,19 +49,21 @@ def profile(
     runs: Sequence[Document], name: str, strokes: Sequence[Stroke], flagged: Sequence[int]
 ) -> Figure:
     """One measure against the step, with its intervals (the paper's Figure 7)."""
-    figure, axes = _panel(_THIRD, 2.0)
-    series = [_column(run["checkpoints"], name) for run in runs]
+    figure, axes = panel(THIRD, 2.0)
+    series = [column_of(run["checkpoints"], name) for run in runs]
     for run, values, (colour, dash) in zip(runs, series, strokes, strict=True):
         rows = run["checkpoints"]
-        steps = _column(rows, "step")
+        steps = column_of(rows, "step")
         ends = [row.get("intervals", {}).get(name, [None, None]) for row in rows]
-        low, high = _finite(np.array(ends, dtype=np.float64)).T
+        low, high = finite_or_nan(np.array(ends, dtype=np.float64)).T
         if len(rows) > _MOST_MARKERS // 4:
             axes.fill_between(steps, low, high, color=colour, alpha=0.16, linewidth=0)
         else:
             axes.vlines(steps, low, high, color=colour, alpha=0.3, linewidth=4)
         size = 3.2 if len(rows) <= _MOST_MARKERS else 1.4
-        axes.plot(steps, _finite(values), color=colour, ls=dash, lw=1.3, marker="o", ms=size, mew=0)
+        axes.plot(
+            steps, finite_or_nan(values), color=colour, ls=dash, lw=1.3, marker="o", ms=size, mew=0
+        )
         _mark_at_edge(axes, steps[values == math.inf], colour, top=True)
         _mark_at_edge(axes, steps[values == -math.inf], colour, top=False)
     for step in flagged if len(flagged) <= 3 else ():
@@ -76,18 +79,20 @@ def profile(
         transform=edge,
         clip_on=False,
     )
-    every_step = np.concatenate([_column(run["checkpoints"], "step") for run in runs])
-    _step_axis(axes, every_step)
-    _value_axis(axes, np.concatenate(series))
+    if name in METRICS and METRICS[name].no_skill is not None:
+        axes.axhline(METRICS[name].no_skill, color=plot_style.MUTED, lw=0.9, ls="dashed")
+    every_step = np.concatenate([column_of(run["checkpoints"], "step") for run in runs])
+    step_axis(axes, every_step)
+    value_axis(axes, np.concatenate(series))
     _room_for_infinities(axes, np.concatenate(series))
     return figure
 
 
 def gap_against_rhs(calibration: Document, colour: str) -> Figure:
     """The checkpoints under the lines gap = β · RHS (the paper's Figure 5, left)."""
-    figure, axes = _panel(_HALF, 2.6)
+    figure, axes = panel(HALF, 2.6)
     points = calibration["points"]
-    rhs = _column(points, "rhs")
+    rhs = column_of(points, "rhs")
     reach = np.array([0, 1.06 * rhs.max() or 1])
     for key, dash in (("beta_star", "solid"), ("beta_90", "dashed"), ("beta_50", "dotted")):
         if math.isfinite(beta := float(calibration[key])):
@@ -100,34 +105,34 @@ def gap_against_rhs(calibration: Document, colour: str) -> Figure:
 
 def bound_through_training(calibration: Document, colour: str) -> Figure:
     """The gap and β* · RHS against the step (the paper's Figure 5, right)."""
-    figure, axes = _panel(_HALF, 2.6)
+    figure, axes = panel(HALF, 2.6)
     points = calibration["points"]
-    steps, bounds = _column(points, "step"), _column(points, "bound")
+    steps, bounds = column_of(points, "step"), column_of(points, "bound")
     if calibration["held_out"]:
         axes.axvspan(
             *calibration["window"], color=plot_style.GRID, alpha=0.6, linewidth=0, zorder=0
         )
-    highest = float(np.nanmax([1.0, *_finite(bounds)]))
-    axes.plot(steps, _finite(bounds), color=colour, linewidth=1.3)
+    highest = float(np.nanmax([1.0, *finite_or_nan(bounds)]))
+    axes.plot(steps, finite_or_nan(bounds), color=colour, linewidth=1.3)
     _draw_gaps(axes, steps, points, top=1.15 * highest)
     if np.isinf(bounds).all():
-        _annotate(axes, 1, 1.01, "the bound is infinite", ha="right")
+        annotate(axes, 1, 1.01, "the bound is infinite", ha="right")
     elif highest > _HIGHEST_LINEAR_BOUND:
         decades = math.floor(math.log10(highest))
         axes.set_yscale("symlog", linthresh=1, linscale=max(1, decades / 2))
         ticks = [0, *(10.0 ** np.arange(0, decades + 1, decades // 5 + 1))]
         ticks += [] if decades else [2, 5]
         axes.set_yticks(ticks, [tick_text(tick) for tick in ticks])
-        axes.set_ylim(min(0.0, _column(points, "gap").min()) - 0.1, 1.3 * highest)
-        _annotate(axes, 1, 1.01, "log scale above 1", ha="right")
-    _step_axis(axes, steps)
+        axes.set_ylim(min(0.0, column_of(points, "gap").min()) - 0.1, 1.3 * highest)
+        annotate(axes, 1, 1.01, "log scale above 1", ha="right")
+    step_axis(axes, steps)
     axes.set_ylabel("Gap and bound")
     return figure
 
 
 def permutation_null(calibration: Document, colour: str) -> Figure:
     """The exact distribution of β* over all pairings (the paper's Figure 6, right)."""
-    figure, axes = _panel(_HALF, 2.2)
+    figure, axes = panel(HALF, 2.2)
     values, shares = np.array(calibration["permutation"]["null"], dtype=np.float64).T
     values, shares = np.r_[values[0] / 1.1, values, values[-1] * 1.1], np.r_[0, shares, shares[-1]]
     axes.fill_between(values, shares, step="post", color=plot_style.GRID, linewidth=0)
@@ -148,7 +153,7 @@ def permutation_null(calibration: Document, colour: str) -> Figure:
     axes.set(xlim=(values[0], values[-1]), ylim=(0, 1.2), yticks=[0, 0.5, 1])
     if values[-1] > 10 * values[0]:
         axes.set_xscale("log")
-        _log_ticks(axes.xaxis, values[-1] / values[0])
+        log_ticks(axes.xaxis, values[-1] / values[0])
     axes.set(xlabel="β* of a shuffled pairing", ylabel="Share at or below")
     return figure
 
@@ -184,46 +189,11 @@ def latent_displacements(picture: Document) -> Figure:
     return figure
 
 
-def to_svg(figure: Figure, prefix: str) -> str:
-    """The figure as an inline SVG that scales with its box. `prefix` keeps its ids unique."""
-    text = io.StringIO()
-    figure.savefig(text, format="svg", transparent=True)
-    svg = text.getvalue()
-    box = re.findall(r'viewBox="[^"]*"', svg)[0]
-    body = svg[svg.index("</metadata>") + len("</metadata>") :]
-    body = re.sub(r'<style.*?</style>|(?<=<g) id="[^"]*"', "", body, flags=re.DOTALL)
-    body = re.sub(r'( id="|href="#|url\(#)', rf"\1{prefix}", body)
-    body = re.sub(r"(\.\d\d)\d{3,}(?=[ \n\")])", r"\1", body)  # hundredths of a point are enough
-    return f'<svg {box} aria-hidden="true">' + re.sub(r"\s+", " ", body).replace("> <", "><")
-
-
-def _panel(width: float, height: float) -> tuple[Figure, Axes]:
-    """Axes at fixed margins, which align across panels and are quicker than automatic layout."""
-    figure = Figure(figsize=(width, height))
-    inner_width, inner_height = width - _LEFT - _RIGHT, height - _BOTTOM - _TOP
-    box = _LEFT / width, _BOTTOM / height, inner_width / width, inner_height / height
-    axes = plot_style.style_axes(figure.add_axes(box))
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
-        axis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
-    axes.xaxis.set_label_coords(0.5, -0.27 / inner_height)
-    axes.yaxis.set_label_coords(-0.38 / inner_width, 0.5)
-    return figure, axes
-
-
 def _plane() -> tuple[Figure, Axes]:
-    figure, axes = _panel(_THIRD, 2.7)
+    figure, axes = panel(THIRD, 2.7)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set(xlabel="First principal direction", ylabel="Second principal direction")
     return figure, axes
-
-
-def _column(rows: Iterable[Document], name: str) -> Array:
-    return np.array([row.get(name) for row in rows], dtype=np.float64)
-
-
-def _finite(values: Array) -> Array:
-    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _mark_at_edge(axes: Axes, steps: Array, colour: str, *, top: bool) -> None:
@@ -239,8 +209,8 @@ def _mark_at_edge(axes: Axes, steps: Array, colour: str, *, top: bool) -> None:
 
 
 def _draw_gaps(axes: Axes, x: Array, points: Sequence[Document], *, top: float) -> None:
-    gap = _column(points, "gap")
-    inside, covered = (_column(points, key).astype(bool) for key in ("in_window", "covered"))
+    gap = column_of(points, "gap")
+    inside, covered = (column_of(points, key).astype(bool) for key in ("in_window", "covered"))
     size = 4.2 if len(points) <= _MOST_MARKERS else 2.6
     axes.axhline(1, color=plot_style.MUTED, linewidth=0.9, linestyle="dashdot")
     axes.plot(x[inside], gap[inside], "o", color=plot_style.INK, ms=size, mew=0)
@@ -249,30 +219,6 @@ def _draw_gaps(axes: Axes, x: Array, points: Sequence[Document], *, top: float) 
     axes.plot(x[~covered], gap[~covered], "x", color=plot_style.ALERT, ms=size + 1, mew=1.3)
     low, high = min(0.0, gap.min()), max(top, 1.08 * gap.max())
     axes.set_ylim(low - 0.05 * (high - low), high)
-
-
-def _step_axis(axes: Axes, steps: Array) -> None:
-    margin = 0.04 * float(np.ptp(steps)) or 1.0
-    axes.set_xlim(steps.min() - margin, steps.max() + margin)
-    plot_style.format_steps(axes)
-
-
-def _value_axis(axes: Axes, values: Array) -> None:
-    finite = values[np.isfinite(values)]
-    if not finite.size:
-        axes.set_yticks([])
-        _annotate(axes, 0.5, 0.5, "No finite value", ha="center")
-    elif finite.min() > 0 and finite.max() > _LOG_RATIO * finite.min():
-        axes.set_yscale("log")
-        _log_ticks(axes.yaxis, finite.max() / finite.min())
-        _annotate(axes, 1, 1.01, "log scale", ha="right")
-    elif not finite.any():
-        axes.set(ylim=(-0.1, 1), yticks=[0])
-    else:
-        # Round-off must not be blown up into a curve.
-        low, high = axes.get_ylim()
-        lacking = max(0.0, 0.005 * np.abs(finite).max() - (high - low)) / 2
-        axes.set_ylim(low - lacking, high + lacking)
 
 
 def _room_for_infinities(axes: Axes, values: Array) -> None:
@@ -287,22 +233,4 @@ def _room_for_infinities(axes: Axes, values: Array) -> None:
     axes.set(yticks=ticks, ylim=limits)
     for present, height, text in ((below, _BOTTOM_EDGE, "−∞"), (above, 1.0, "∞")):
         if present:
-            _annotate(axes, -0.02, height, text, ha="right", va="center")
-
-
-def _annotate(axes: Axes, x: float, y: float, text: str, **alignment: Any) -> None:
-    axes.text(
-        x,
-        y,
-        text,
-        color=plot_style.MUTED,
-        size=plot_style.FONT_SIZE,
-        transform=axes.transAxes,
-        **alignment,
-    )
-
-
-def _log_ticks(axis: Any, ratio: float) -> None:
-    axis.set_major_locator(LogLocator(subs=(1, 3) if ratio < _LOG_RATIO else (1,), numticks=6))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
-    axis.set_minor_locator(NullLocator())
+            annotate(axes, -0.02, height, text, ha="right", va="center")

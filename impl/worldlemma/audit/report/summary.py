@@ -1,19 +1,15 @@
-"""What an audit found, in plain words, for the top of the report and for the terminal."""
+"""What an audit found, in plain words, for the report and for the terminal."""
 
 from __future__ import annotations
 
 import math
-import shutil
-import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from worldlemma._core.storage import strict_json
 from worldlemma._core.wording import correlation, counted, number, percent, step_text, steps_text
-from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, METRICS, PRINTED_CHANNELS
+from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.audit.report.wording import TRACKS, Document, label
 
-_WIDEST_LINE = 100
 _TIGHTER = 0.995  # a width that does not round to the constant's 1.00
 _CHANCE = 0.05
 
@@ -25,22 +21,29 @@ class Fault:
     title: str
     findings: list[Document]
     when: str
+    consequences: list[Fault]
+    """The faults that it explains at the newest checkpoint."""
 
 
 def faults(document: Document) -> list[Fault]:
-    """The findings by kind, the earliest first."""
+    """The causes: those at the newest checkpoint first, and of those the root cause first."""
     by_kind: dict[str, list[Document]] = {}
-    for finding in sorted(document.get("findings") or [], key=lambda found: found["step"]):
-        by_kind.setdefault(finding["kind"], []).append(finding)
-    rows, grouped = document["checkpoints"], []
+    for finding in sorted(document.get("findings") or [], key=lambda found: -found["step"]):
+        by_kind.setdefault(finding["kind"], []).insert(0, finding)
+    rows, causes = document["checkpoints"], dict[str, Fault]()
     for kind, findings in by_kind.items():
         steps = sorted({finding["step"] for finding in findings})
         when = f"at {steps_text(steps)}"
         if len(rows) > 1:
             lasting = steps[-1] == rows[-1]["step"]
             when += f"; {'present at' if lasting else 'gone by'} the last checkpoint"
-        grouped.append(Fault(kind.replace("_", " ").capitalize(), findings, when))
-    return grouped
+        part, name = findings[-1].get("part", "encoder"), kind.replace("_", " ")
+        fault = Fault(f"{part.capitalize()}: {name}", findings, when, [])
+        if cause := causes.get(findings[-1].get("consequence_of") or ""):
+            cause.consequences.append(fault)
+        else:
+            causes[kind] = fault
+    return list(causes.values())
 
 
 def verdict(document: Document) -> str:
@@ -131,17 +134,6 @@ def _bound_sentence(calibration: Document) -> str:
     return text
 
 
-def _bound_figures(calibration: Document) -> str:
-    if math.isinf(star := float(calibration["beta_star"])):
-        return "β* = ∞, so it says nothing here. That is common, and not a fault."
-    text = f"β* = {number(star)}, width {number(calibration['width']['mean'])} (constant: 1)"
-    if calibration["held_out"] is None:
-        return f"{text}, nothing held out."
-    constant = percent(calibration["constant_baseline"]["held_out_coverage"])
-    ours = percent(calibration["held_out_coverage"])
-    return f"{text}, held-out coverage {ours} (constant: {constant})."
-
-
 def correlation_sentence(document: Document) -> str | None:
     """Whether any measure follows the return more closely than the step number does."""
     values = {
@@ -166,46 +158,6 @@ def correlation_sentence(document: Document) -> str | None:
     )
 
 
-def terminal_summary(documents: Sequence[Document]) -> str:
-    """A few lines for each run: findings first, then the run, its last figures and the bound."""
-    width = max(40, min(shutil.get_terminal_size((_WIDEST_LINE, 0)).columns, _WIDEST_LINE))
-    blocks = []
-    for document in strict_json(documents):
-        lines = [_printable(document["name"])]
-        for indent, text in _terminal_lines(document):
-            lines += textwrap.wrap(
-                _printable(text),
-                width,
-                initial_indent=" " * indent,
-                subsequent_indent=" " * (indent + 2),
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-        blocks.append("\n".join(lines))
-    return "\n\n".join(blocks)
-
-
-def _terminal_lines(document: Document) -> Iterator[tuple[int, str]]:
-    if document.get("verdict"):
-        yield 2, verdict(document)
-    for fault in faults(document):
-        latest = fault.findings[-1]
-        yield 2, f"! {fault.title}, {fault.when}. {latest['message']}"
-        if latest.get("remedy"):
-            yield 4, f"Try: {latest['remedy']}"
-    for entry in document.get("unreadable") or []:
-        yield 2, f"! Could not read {entry['path']}: {entry['reason']}"
-    yield 2, run_sentence(document)
-    last = document["checkpoints"][-1]
-    for track, names in zip(TRACKS.values(), (PRINTED_CHANNELS, CORRECTED_CHANNELS), strict=True):
-        if figures := [f"{label(name)} {number(last[name])}" for name in names if name in last]:
-            yield 2, f"Last checkpoint, {track}: {'; '.join(figures)}."
-    for which, sentence in bound_sentences(document, describe=_bound_figures):
-        yield 2, f"Bound, {which}: {sentence}" if which else f"Bound: {sentence}"
-    if notes := all_notes(document):
-        yield 2, f"The report has {counted(len(notes), 'note')} on what was assumed or left out."
-
-
 def all_notes(document: Document) -> dict[str, str | None]:
     """The run's notes and the calibrations', each with its track if it concerns only one."""
     notes: dict[str, str | None] = dict.fromkeys(document.get("notes") or [])
@@ -213,8 +165,3 @@ def all_notes(document: Document) -> dict[str, str | None]:
         for note in document[key]["notes"] if document.get(key) else []:
             notes[note] = None if note in notes else track
     return notes
-
-
-def _printable(text: str) -> str:
-    """Names come from the user's files: keep control characters out of the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
