@@ -10,9 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from worldlemma.audit.findings.diagnosis import diagnose
+from worldlemma.audit.findings.rule import Finding, Snapshot
 from worldlemma.audit.measures.encoder import ProtocolName
 from worldlemma.audit.measures.encoder.given import Transforms, measure_given_encoder
 from worldlemma.audit.measures.estimate import as_columns
+from worldlemma.audit.measures.representation import readings_of
 from worldlemma.protocols import Encoder
 
 
@@ -27,7 +30,7 @@ class Measurements:
     kappa: float | None
     probe_max: float | None
     probe_min: float | None
-    tc: float
+    tc: float | None
     lee: float | None
     lee_rotation: float | None
     lee_translation: float | None
@@ -54,6 +57,8 @@ class Measurements:
     """Why each figure that is None could not be measured."""
     notes: tuple[str, ...]
     """Where the method had to differ from the usual one."""
+    findings: tuple[Finding, ...]
+    """The faults that one look at an encoder can show, the likeliest cause first. Their step is 0."""
 
 
 def audit_encoder(
@@ -66,7 +71,7 @@ def audit_encoder(
     region: tuple[int, int] | None = None,
     device: str | torch.device | None = None,
 ) -> Measurements:
-    """Measure a representation, as printed and corrected.
+    """Measure a representation, as printed and corrected, and name its faults.
 
     The encoder runs in eval mode and in float32 (float64 if it or the inputs are). It and the
     inputs are left as they were found.
@@ -99,4 +104,6 @@ def audit_encoder(
     measured = measure_given_encoder(
         encoder, inputs, protocol, seed, transforms=transforms, region=region, device=device
     )
-    return Measurements(**as_columns(measured.figures), notes=measured.notes)
+    diagnosis = diagnose([Snapshot(readings_of(measured, encoder))])
+    findings = tuple(diagnosis.findings)
+    return Measurements(**as_columns(measured.figures), notes=measured.notes, findings=findings)

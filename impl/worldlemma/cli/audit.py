@@ -46,9 +46,10 @@ def audit(
     fail_on: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KINDS",
-            help="Exit with status 1 on a finding of these kinds, separated by commas: "
-            "collapse, stretch, dead_units, entanglement, symmetry, or any.",
+            metavar="PARTS",
+            help="Exit with status 1 on a finding of these parts or kinds, separated by commas: "
+            "numerics, experience, encoder, latent, decoder, dynamics, reward, continuation, "
+            "critic, actor, a kind such as collapse, or any.",
         ),
     ] = None,
     model: Annotated[
@@ -63,9 +64,19 @@ def audit(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="A setting that the trainer did not save."),
     ] = None,
+    kept: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where `watch --to` kept the run's checkpoints."),
+    ] = None,
     returns: Annotated[
         Path | None,
         typer.Option(metavar="TABLE", help="Steps and returns to use in place of the run's log."),
+    ] = None,
+    returns_scale: Annotated[
+        float | None,
+        typer.Option(
+            metavar="N", help="That table's steps for each of the checkpoints', if it leaves doubt."
+        ),
     ] = None,
     step_column: StepColumn = None,
     return_column: ReturnColumn = None,
@@ -80,15 +91,15 @@ def audit(
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Say whether a run's representation is healthy, and what is wrong with it."""
+    """Say whether an agent is healthy, and which of its parts is at fault."""
     import dataclasses
 
     from worldlemma.audit.calibration import parse_window
-    from worldlemma.audit.findings import parse_kinds
+    from worldlemma.audit.findings.catalogue import parse_kinds
     from worldlemma.audit.options import Options
     from worldlemma.audit.report import terminal_summary
     from worldlemma.audit.runs import audit_runs
-    from worldlemma.tables import read_returns
+    from worldlemma.runs import returns_from_table
 
     fatal = parse_kinds(fail_on or [])
     options = Options(
@@ -104,15 +115,22 @@ def audit(
         device=device,
         overwrite=overwrite,
     )
-    opened = [_open(path, model, assume or []) for path in runs]
+    if kept is not None and len(runs) > 1:
+        raise InputError("--kept gives the checkpoints of one run. Audit each run on its own.")
+    opened = [_open(path, model, assume or [], kept) for path in runs]
     if returns is not None:
         if len(opened) > 1:
             raise InputError("--returns gives the returns of one run. Audit each run on its own.")
-        logged = read_returns(
-            returns, step_column=step_column, return_column=return_column, decimal=decimal
+        logged = returns_from_table(
+            opened[0],
+            returns,
+            step_column=step_column,
+            return_column=return_column,
+            decimal=decimal,
+            scale=returns_scale,
         )
         opened = [dataclasses.replace(opened[0], returns=logged)]
-    elif step_column or return_column or decimal:
+    elif step_column or return_column or decimal or returns_scale:
         typer.echo("worldlemma: the table options are ignored without --returns.", err=True)
     with progress_bar() as progress:
         documents = audit_runs(opened, out, options, progress)
@@ -125,15 +143,16 @@ def audit(
         raise typer.Exit(1)
 
 
-def _open(path: Path, model: str | None, assume: list[str]) -> Run:
+def _open(path: Path, model: str | None, assume: list[str], kept: Path | None) -> Run:
     import yaml
 
     from worldlemma.audit.custom import open_custom
     from worldlemma.runs import open_run
 
     if model is not None:
-        if assume:
-            raise InputError("--assume is for the built-in readers. Leave it out with --model.")
+        if assume or kept:
+            flag = "--assume" if assume else "--kept"
+            raise InputError(f"{flag} is for the built-in readers. Leave it out with --model.")
         return open_custom(path, model)
     settings = {}
     for setting in assume:
@@ -144,4 +163,4 @@ def _open(path: Path, model: str | None, assume: list[str]) -> Run:
             settings[key] = None
         if settings[key] is None:
             raise InputError(f"--assume is {setting!r}. Write it as KEY=VALUE.")
-    return open_run(path, assume=settings)
+    return open_run(path, assume=settings, kept=kept)

@@ -73,7 +73,7 @@ class Readings:
             self.frozen_encoder or other.frozen_encoder,
             self.extras_encoder or other.extras_encoder,
             self.decoder_keys | other.decoder_keys,
-            self.not_finite + other.not_finite,
+            tuple(dict.fromkeys(self.not_finite + other.not_finite)),
         )
 
 

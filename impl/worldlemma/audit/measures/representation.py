@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from worldlemma._core.errors import InputError
-from worldlemma.audit.measures.encoder import measure_encoder
+from worldlemma.audit.measures.agent import Absent, users_code
+from worldlemma.audit.measures.encoder import MeasuredEncoder, measure_encoder
 from worldlemma.audit.measures.encoder.checked import RowEncoder
 from worldlemma.audit.measures.encoder.given import as_function
-from worldlemma.audit.measures.estimate import NotMeasurable
+from worldlemma.audit.measures.estimate import NotMeasurable, unmeasured
 from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Readings, on_track
-from worldlemma.protocols import SequenceModel
+from worldlemma.audit.measures.inputs import Inputs
+from worldlemma.protocols import Described, ExtrasEncoder, SequenceModel
 
 METRICS = on_track(
     "as printed",
@@ -63,8 +67,55 @@ def measure(examination: Examination) -> Readings:
         uses_rows=method.latent == "posterior",
         progress=examination.progress,
     )
-    exhibits = {"lee_picture": asdict(encoder.picture)} if encoder.picture else {}
-    return Readings(encoder.figures, encoder.notes, exhibits, encoder.units, encoder.layers)
+    return replace(readings_of(encoder, examination.agent), extras_encoder=_of_extras(examination))
+
+
+def readings_of(encoder: MeasuredEncoder, agent: object) -> Readings:
+    """An agent that states its traits is believed on whether its encoder is frozen."""
+    return Readings(
+        encoder.figures,
+        encoder.notes,
+        {"lee_picture": asdict(encoder.picture)} if encoder.picture else {},
+        encoder.units,
+        encoder.layers,
+        frozen_encoder=agent.traits.frozen_encoder
+        if isinstance(agent, Described)
+        else encoder.frozen,
+        not_finite=("the output of the encoder",) * encoder.not_finite,
+    )
+
+
+def _of_extras(examination: Examination) -> Readings | None:
+    """The same measures of the encoder of the vectors beside the frames, if there is one."""
+    agent, extras, method = examination.agent, examination.extras, examination.method
+    if extras is None and examination.clips is not None and examination.clips.extras is not None:
+        extras = np.concatenate(examination.clips.extras)
+    if extras is None or not isinstance(agent, ExtrasEncoder):
+        return None
+
+    def encode(x: Tensor, _rows: Tensor) -> Tensor:
+        if (features := agent.encode_extras(x)) is None:
+            raise Absent
+        return features
+
+    try:
+        with users_code("encode_extras fails"):
+            rows = torch.tensor(extras)
+            encode(rows[:2].to(examination.device), rows)
+            measured = measure_encoder(
+                encode,
+                Inputs(rows),
+                examination.device,
+                protocol=method.protocol,
+                seed=method.seed,
+                root=agent,
+                uses_rows=False,
+            )
+    except Absent:
+        return None
+    except NotMeasurable as error:
+        return Readings(unmeasured(str(error), *METRICS))
+    return readings_of(measured, agent)
 
 
 def _audited_latent(examination: Examination) -> RowEncoder:
