@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from worldlemma._core.wording import number, percent
-from worldlemma.audit.findings.rule import HEADS_LEARN, WORLD_MODEL_LEARNS, Case, Rule, downstream
+from worldlemma.audit.findings.rule import (
+    BEHAVIOUR_LEARNS,
+    HEADS_LEARN,
+    WORLD_MODEL_LEARNS,
+    Case,
+    Rule,
+    downstream,
+)
 
 LEAST_INFORMATION = 0.1  # nats
 STARVED_INFORMATION, STARVED_ERROR = 1.5, 0.4
