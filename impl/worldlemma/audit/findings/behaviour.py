@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from worldlemma._core.wording import percent
-from worldlemma.audit.findings.rule import BEHAVIOUR_LEARNS, HEADS_LEARN, Case, Rule
+from worldlemma.audit.findings.rule import BEHAVIOUR_LEARNS, WORLD_MODEL_LEARNS, Case, Rule
+from worldlemma.audit.measures.family import Part
 
-CRITIC_ERROR = 0.5
+CRITIC_ERROR = 0.9
+CRITIC_CORRELATION = 0.1
 RECORDED_CRITIC_ERROR = 0.95
 STUCK_SHARE, STUCK_VARIETY = 0.9, 0.05
 BLIND = 0.02
@@ -19,6 +21,8 @@ def _wrong_values(case: Case) -> Iterator[str]:
     imagined, recorded = case["critic_error"], case["recorded_critic_error"]
     if imagined.low >= CRITIC_ERROR:
         yield f"Against imagined returns, its error is {imagined} of that of a critic that says 0."
+    elif (correlation := case["critic_correlation"]).high < CRITIC_CORRELATION:
+        yield f"Its correlation with imagined returns is {correlation}."
     elif not case["imagined_return"].known and recorded.low >= RECORDED_CRITIC_ERROR:
         yield f"Against recorded returns, its error is {recorded} of that of a critic that says 0."
 
@@ -50,6 +54,9 @@ def _stuck(case: Case) -> Iterator[str]:
 
 
 def _blind(case: Case) -> Iterator[str]:
+    """If its model says that no action is better than another, there is nothing to see."""
+    if case["imagined_return"].known and not case["actor_edge"].known:
+        return
     if (dependence := case["state_dependence"]).high < BLIND and not _has_an_edge(case):
         yield (
             f"The state decides {percent(dependence.value)} of its actions' variance, which is "
@@ -76,6 +83,8 @@ def _did_not_act(case: Case) -> Iterator[str]:
         yield from _edge_words(case)
 
 
+_INPUTS: tuple[Part, ...] = ("dynamics", "reward")
+
 RULES = (
     Rule(
         part="critic",
@@ -86,6 +95,7 @@ RULES = (
         "its targets.",
         settings={"critic_learning_rate": "check", "discount": "check"},
         spoils=("actor",),
+        given=_INPUTS,
         needs_maturity=BEHAVIOUR_LEARNS,
     ),
     Rule(
@@ -95,7 +105,7 @@ RULES = (
         message="The actor is stuck: it does the same whatever it sees.",
         remedy="A saturated policy gets no gradient and no longer explores, so start it again.",
         settings={"entropy": "raise", "actor_learning_rate": "lower"},
-        needs_maturity=HEADS_LEARN / 4,
+        needs_maturity=WORLD_MODEL_LEARNS,
     ),
     Rule(
         part="actor",
@@ -106,6 +116,7 @@ RULES = (
         "very small rewards, the entropy bonus outweighs them.",
         settings={"entropy": "lower", "actor_learning_rate": "raise"},
         needs_maturity=BEHAVIOUR_LEARNS,
+        given=_INPUTS,
         hidden_by=("stuck_actor",),
     ),
     Rule(
@@ -117,6 +128,7 @@ RULES = (
         "with the return that follows it.",
         settings={"actor_learning_rate": "lower"},
         needs_maturity=BEHAVIOUR_LEARNS,
+        given=_INPUTS,
         hidden_by=("stuck_actor", "blind_actor"),
     ),
     Rule(
@@ -127,6 +139,7 @@ RULES = (
         remedy="Check that each action is paired with the return that follows it.",
         settings={"actor_learning_rate": "check", "entropy": "lower", "horizon": "raise"},
         needs_maturity=BEHAVIOUR_LEARNS,
+        given=_INPUTS,
         hidden_by=("stuck_actor", "blind_actor", "harmful_actor"),
     ),
     Rule(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from worldlemma.audit.findings.catalogue import KINDS, RULES
 from worldlemma.audit.findings.encoder import is_magnified
-from worldlemma.audit.findings.parts import PartStatus, is_sound, statuses
+from worldlemma.audit.findings.parts import PartStatus, is_in_doubt, is_sound, statuses
 from worldlemma.audit.findings.remedies import remedy
 from worldlemma.audit.findings.rule import Case, Finding, Snapshot
 from worldlemma.audit.measures.family import PARTS, Part
@@ -42,19 +42,8 @@ def diagnose(snapshots: Sequence[Snapshot], *, nulls: bool = True) -> Diagnosis:
         basis = snapshot.readings.units, snapshot.frames
         alike = [other for other in history if (other.readings.units, other.frames) == basis]
         case = Case(snapshot, alike, nulls)
-        had_skill, will_learn = set().union(*sound[:place]), set().union(*sound[place + 1 :])
-        found, early = [], set[Part]()
-        for finding in _signs(case):
-            needed = KINDS[finding.kind].needs_maturity
-            young = snapshot.training.maturity < needed or finding.part in will_learn
-            if (
-                needed
-                and young
-                and not (finding.part in had_skill and snapshot.training.maturity >= needed)
-            ):
-                early.add(finding.part)
-            else:
-                found.append(finding)
+        learns_later = set[Part]().union(*sound[place + 1 :]).difference(*sound[:place])
+        found, early = _faults(case, learns_later)
         kinds = {finding.kind for finding in found if finding.part in ("encoder", "numerics")}
         innate = innate if history else kinds - {"collapse", "not_finite", "exploding"}
         if kinds <= innate:
@@ -62,6 +51,21 @@ def diagnose(snapshots: Sequence[Snapshot], *, nulls: bool = True) -> Diagnosis:
         newest = _by_cause(found, case, innate if alike else kinds)
         findings = newest + findings
     return Diagnosis(findings, statuses(snapshots[-1], newest, early))
+
+
+def _faults(case: Case, learns_later: set[Part]) -> tuple[list[Finding], set[Part]]:
+    """The findings that stand, and the parts that lack skill only because they are young."""
+    found: list[Finding] = []
+    early: set[Part] = set()
+    for finding in _signs(case):
+        rule = KINDS[finding.kind]
+        young = case.now.training.maturity < rule.needs_maturity or rule.part in learns_later
+        explained = any(_explains(cause, finding) for cause in found)
+        if rule.needs_maturity and young:
+            early.add(rule.part)
+        elif explained or not any(is_in_doubt(part, case.now) for part in rule.given):
+            found.append(finding)
+    return found, early
 
 
 def _signs(case: Case) -> list[Finding]:

@@ -73,7 +73,7 @@ def _of_each_encoder(evidence: Evidence) -> Evidence:
 def _collapse(case: Case) -> Iterator[str]:
     units = case.now.readings.units or 0
     wide = units >= 32  # a narrow latent may drop directions by design
-    if case["frames_changed"].value == 0 and not case["sigma_max"].value == 0:
+    if case["frames_changed"].value == 0 and case["sigma_max"].value != 0:
         return  # the frames may all be the same
     if (relative := case["relative_spread"].value) <= SPREAD_NULL:
         within = f", to {relative:.0e} of its length" if relative else ""

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from worldlemma._core.wording import counted, percent
-from worldlemma.audit.findings.rule import HEADS_LEARN, Case, Rule, downstream
+from worldlemma.audit.findings.rule import BEHAVIOUR_LEARNS, HEADS_LEARN, Case, Rule, downstream
 
 FEWEST_CHANGES = 0.02
 CLEAR_FIT = 0.15
 FIT_RATIO = 4.0
+REWARDED_RESETS = 0.05
 CONFLICTS = 0.2
 VARIED_LENGTHS = 4
 
@@ -27,9 +28,8 @@ def _frozen(case: Case) -> Iterator[str]:
 def _no_reward(case: Case) -> Iterator[str]:
     if case["largest_reward"].value == 0:
         yield "Every reward that was read is 0."
-    elif case["reward_range"].value == 0 and case["terminal_share"].value == 0:
-        if not case["episode_lengths"].value > 1:  # in which case the flags are at fault
-            yield "Every reward that was read is the same, and no episode ends in a terminal state."
+    elif case["reward_range"].value == 0 == case["terminal_share"].value:
+        yield "Every reward that was read is the same, and no episode ends in a terminal state."
 
 
 def _shifted(case: Case, noun: str) -> bool:
@@ -52,13 +52,23 @@ def _shifted_actions(case: Case) -> Iterator[str]:
 
 
 def _shifted_rewards(case: Case) -> Iterator[str]:
-    # A reward that comes a step late is no sign: many tasks pay for the state that was left.
-    best, stored = case["shifted_reward_fit"], case["reward_fit"]
-    if case["reward_shift"].value < 0 and best.low >= CLEAR_FIT and best.low > stored.high:
+    """Many tasks pay for the state that was left, so a late reward takes a second sign."""
+    best, stored, shift = case["shifted_reward_fit"], case["reward_fit"], case["reward_shift"].value
+    signs = [] if shift < 0 else list(_signs_of_late_rewards(case))
+    if best.low >= CLEAR_FIT and best.low > stored.high and (shift < 0 or signs):
         yield (
-            f"A frame predicts the reward stored {_shift_words(case['reward_shift'].value)} with "
-            f"R² {best}, and its own with {stored}."
+            f"A frame predicts the reward stored {_shift_words(shift)} with R² {best}, and its own "
+            f"with {stored}."
         )
+        yield from signs
+
+
+def _signs_of_late_rewards(case: Case) -> Iterator[str]:
+    if (resets := case["rewarded_resets"]).low >= REWARDED_RESETS:
+        yield f"{percent(resets.value)} of the episodes start with a reward, before any action."
+    head, trained = case["reward_r2"], case.now.training.maturity >= BEHAVIOUR_LEARNS
+    if trained and _shifted(case, "reward") and 2 * head.high < case["shifted_reward_fit"].value:
+        yield f"The reward head reaches only R² {head} on them."
 
 
 def _flags(case: Case) -> Iterator[str]:
@@ -100,9 +110,9 @@ RULES = (
         part="experience",
         kind="shifted_rewards",
         evidence=_shifted_rewards,
-        message="Rewards are stored before the frames that earn them.",
-        remedy="Store each reward with the frame that the step returned. As it is, the action "
-        "that earns a reward comes after it, and gets no credit.",
+        message="Rewards are not stored with the frames that earn them.",
+        remedy="Store each reward with the frame that the same step returned. If the environment "
+        "really delays its rewards, the observation must still show what earned them.",
         spoils=("reward", "critic", "actor"),
     ),
     Rule(

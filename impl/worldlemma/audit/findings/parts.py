@@ -47,7 +47,7 @@ _VOUCHERS: dict[Part, list[tuple[str, Test] | None]] = {
         None,
         _below("false_endings", 0.02),
     ],
-    "critic": [_below("critic_error", 0.25), None, _below("recorded_critic_error", 0.5)],
+    "critic": [_below("critic_error", 0.8), None, _below("recorded_critic_error", 0.8)],
     "actor": [
         _above("actor_edge", 0.2),
         _above("actor_value_edge", 0.2),
@@ -82,6 +82,11 @@ def _consulted(part: Part, snapshot: Snapshot) -> list[tuple[str, Test]]:
 def is_sound(part: Part, snapshot: Snapshot) -> bool:
     """Whether a measure vouches for the part."""
     return any(test(snapshot) for _, test in _consulted(part, snapshot))
+
+
+def is_in_doubt(part: Part, snapshot: Snapshot) -> bool:
+    """Whether it was measured, and yet no measure vouches for it."""
+    return bool(_consulted(part, snapshot)) and not is_sound(part, snapshot)
 
 
 def statuses(snapshot: Snapshot, findings: Sequence[Finding], early: Set[Part]) -> list[PartStatus]:

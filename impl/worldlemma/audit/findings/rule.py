@@ -14,7 +14,7 @@ from worldlemma.audit.measures.family import PARTS, Part, Readings
 from worldlemma.protocols import Role
 
 # The `Training.maturity` by which a healthy part has shown its skill.
-WORLD_MODEL_LEARNS, HEADS_LEARN, BEHAVIOUR_LEARNS = 0.8, 1.2, 1.8
+WORLD_MODEL_LEARNS, HEADS_LEARN, BEHAVIOUR_LEARNS = 0.6, 0.9, 1.2
 
 
 @dataclass(frozen=True)
@@ -131,6 +131,8 @@ class Rule:
     """The parts that may fail because of it."""
     needs_maturity: float = 0.0
     """For a lack of skill: the maturity before which it is too early to call that a fault."""
+    given: tuple[Part, ...] = ()
+    """The parts that it learns from. It is not blamed while one of them is in doubt."""
     hidden_by: tuple[str, ...] = ()
     """Kinds that show the same signs, beside which this is no finding of its own."""
 

@@ -13,12 +13,13 @@ from worldlemma.audit.findings.rule import (
     Rule,
     downstream,
 )
+from worldlemma.audit.measures.family import Part
 
 LEAST_INFORMATION = 0.1  # nats
 STARVED_INFORMATION, STARVED_ERROR = 1.5, 0.4
 BLIND_STATE = 0.1
 UNTRAINED_DECODER, WEAK_DECODER = 1.5, 0.9
-USELESS_PRIOR = 0.9
+USELESS_PRIOR, BEYOND_FREE_BITS = 0.9, 3.0
 USELESS_ROLLOUT = 1.0
 IGNORED_ACTIONS, ACTIONS_MATTER = 1.05, 0.15
 NO_SKILL = 0.1
@@ -58,7 +59,10 @@ def _weak_decoder(case: Case) -> Iterator[str]:
 
 def _no_dynamics(case: Case) -> Iterator[str]:
     prior, held = case["prior_error"], case["held_state_error"]
-    if prior.low >= USELESS_PRIOR and not held.high < USELESS_PRIOR:
+    # Within its free bits the prior is not trained, and may be far from a posterior that says little.
+    if prior.low >= USELESS_PRIOR and (
+        case["kl"].low >= BEYOND_FREE_BITS or not held.high < USELESS_PRIOR
+    ):
         yield f"The prior is {prior} times as far from the posterior as the average posterior is."
     if held.low >= USELESS_ROLLOUT and not case["open_loop_error"].value < USELESS_ROLLOUT:
         yield f"At its best horizon, the open-loop error is {held} times that of standing still."
@@ -102,7 +106,7 @@ def _wrong_endings(case: Case) -> Iterator[str]:
         yield from _lacks_skill(case, "continuation_r2", "terminal_recall")
 
 
-_BEHAVIOUR = ("critic", "actor")
+_BEHAVIOUR: tuple[Part, ...] = ("critic", "actor")
 
 RULES = (
     Rule(
@@ -148,6 +152,17 @@ RULES = (
     ),
     Rule(
         part="dynamics",
+        kind="ignored_actions",
+        evidence=_ignored_actions,
+        message="The model ignores the actions, so the actor cannot learn what they do.",
+        remedy="Check that actions reach the recurrent cell in training, coded and scaled as the "
+        "replay holds them.",
+        settings={"dynamics_weight": "raise", "free_bits": "lower"},
+        spoils=_BEHAVIOUR,
+        needs_maturity=HEADS_LEARN,
+    ),
+    Rule(
+        part="dynamics",
         kind="no_dynamics",
         evidence=_no_dynamics,
         message="The model cannot predict: its prior does no better than no dynamics at all.",
@@ -160,18 +175,7 @@ RULES = (
         },
         spoils=_BEHAVIOUR,
         needs_maturity=HEADS_LEARN,
-    ),
-    Rule(
-        part="dynamics",
-        kind="ignored_actions",
-        evidence=_ignored_actions,
-        message="The model ignores the actions, so the actor cannot learn what they do.",
-        remedy="Check that actions reach the recurrent cell in training, coded and scaled as the "
-        "replay holds them.",
-        settings={"dynamics_weight": "raise", "free_bits": "lower"},
-        spoils=_BEHAVIOUR,
-        needs_maturity=HEADS_LEARN,
-        hidden_by=("no_dynamics",),
+        hidden_by=("ignored_actions",),
     ),
     Rule(
         part="reward",
@@ -198,7 +202,7 @@ RULES = (
         },
         spoils=_BEHAVIOUR,
         needs_maturity=BEHAVIOUR_LEARNS,
-        hidden_by=("no_dynamics",),
+        hidden_by=("no_dynamics", "ignored_actions"),
     ),
     Rule(
         part="continuation",

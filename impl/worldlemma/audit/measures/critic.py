@@ -17,16 +17,20 @@ from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Metric, Readings
 from worldlemma.audit.measures.imagination import HORIZON
 from worldlemma.audit.measures.sample import scored_steps
-from worldlemma.audit.measures.skill import by_clip, deviations, on_grid, over_baseline
+from worldlemma.audit.measures.skill import by_clip, deviations, mean_over, on_grid, over_baseline
 from worldlemma.protocols import Clips
 
 _RECORDED_STEPS = 8
+_RELIABLE = 0.3  # the correlation between two futures' returns
 
 METRICS = {
     "critic_error": Metric(
         "Critic error",
         f"Squared error against {HORIZON} imagined steps, without their luck, over a zero critic's.",
         1,
+    ),
+    "critic_correlation": Metric(
+        "Critic correlation", "Of its values with those returns, across states.", 0
     ),
     "recorded_critic_error": Metric(
         "Critic error on record",
@@ -38,18 +42,15 @@ METRICS = {
 
 
 def measure(examination: Examination) -> Readings:
-    """Both need the discount that the critic was trained with."""
+    """They need the discount that the critic was trained with."""
     values = examination.checked().value(examination.starts())
     if examination.traits.discount is None:
         raise NotMeasurable("The agent does not state its discount. Give it `traits`.")
     exhibits: dict[str, Any] = {}
 
     def imagined() -> Estimate:
-        first, second = examination.policy_rollouts()
-        if first.remainder is None or second.remainder is None:
-            raise NotMeasurable("The critic fails on imagined states.")
-        returns = first.rewards + first.remainder, second.rewards + second.remainder
-        exhibits["values"] = {"value": values.tolist(), "imagined": (sum(returns) / 2).tolist()}
+        (first, second), returns = examination.policy_rollouts(), _imagined_returns(examination)
+        exhibits["values"] = {"value": values.tolist(), "imagined": returns.mean(0).tolist()}
         # The two futures' luck is independent, so it drops out of the mean of a product.
         places, shape = examination.start_steps(), examination.sample().clips.is_first.shape
         errors, counted = on_grid((values - returns[0]) * (values - returns[1]), places, shape)
@@ -60,9 +61,38 @@ def measure(examination: Examination) -> Readings:
         return over_baseline(errors, baseline, counted, "")
 
     figures = attempt_each(
-        critic_error=imagined, recorded_critic_error=lambda: _recorded(examination)
+        critic_error=imagined,
+        critic_correlation=lambda: _correlation(examination, values),
+        recorded_critic_error=lambda: _recorded(examination),
     )
     return Readings(figures, exhibits=exhibits)
+
+
+def _imagined_returns(examination: Examination) -> Tensor:
+    """(2, B): of two independent futures of each start."""
+    futures = examination.policy_rollouts()
+    returns = [
+        future.rewards + future.remainder for future in futures if future.remainder is not None
+    ]
+    if len(returns) < len(futures):
+        raise NotMeasurable("The critic fails on imagined states.")
+    return torch.stack(returns)
+
+
+def _correlation(examination: Examination, values: Tensor) -> Estimate:
+    """Pearson's, where the two futures show that some states are better than others."""
+    returns, places = _imagined_returns(examination), examination.start_steps()
+
+    def standardised(x: Tensor) -> tuple[Tensor, Tensor]:
+        grid, counted = on_grid(x, places, examination.sample().clips.is_first.shape)
+        centred = deviations(grid, counted)
+        return centred / centred[counted].square().mean().sqrt().clamp(min=1e-300), counted
+
+    (first, counted), (second, _) = map(standardised, returns)
+    if (first * second)[counted].mean() < _RELIABLE:
+        raise NotMeasurable("The imagined return hardly depends on the state.")
+    products = standardised(values)[0] * standardised(returns.mean(0))[0]
+    return mean_over(products, counted).clipped(-1, 1)
 
 
 def _recorded(examination: Examination) -> Estimate:

@@ -88,7 +88,7 @@ def _rewards(sample: ReplaySample) -> Figures:
 
 def _longest(sample: ReplaySample) -> Clips:
     """The draw that shows most of the episodes' ends."""
-    draws = [sample.clips, sample.stretches or sample.clips]
+    draws = [sample.clips, sample.outline or sample.clips]
     return max(draws, key=lambda clips: int(clips.is_first[:, 1:].sum()))
 
 

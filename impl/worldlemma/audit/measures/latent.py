@@ -51,7 +51,7 @@ def measure(examination: Examination) -> Readings:
     along, counted = examination.along_clips(), scored_steps(examination.sample().clips)
     require_clips(counted)
     if along.posterior is None or along.prior is None:
-        raise NotMeasurable("The agent has no latent besides its encoder's output.")
+        raise NotMeasurable("The agent has no latent that it predicts.")
     if not (along.posterior.isfinite().all() and along.prior.isfinite().all()):
         raise NotFinite("latent")
     figures: Figures = dict.fromkeys(METRICS, Unmeasured("The agent's Trace has no beliefs."))

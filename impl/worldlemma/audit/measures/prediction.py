@@ -26,10 +26,9 @@ def measure(examination: Examination) -> Readings:
     """Steps where the state resets have no history, and count for the reconstruction alone."""
     along, clips = examination.along_paper_clips(), examination.clips
     assert clips is not None
-    assert along.posterior is not None
-    assert along.prior is not None
     errors: dict[str, Tensor | None] = dict.fromkeys(METRICS)
-    errors["one_step_mse"] = (along.posterior - along.prior).square().mean(-1)
+    if along.posterior is not None and along.prior is not None:
+        errors["one_step_mse"] = (along.posterior - along.prior).square().mean(-1)
     if along.errors is not None:
         pixels = math.prod(clips.observations.shape[2:-1])
         errors["reconstruction_mse"] = along.errors[:, :, 0].nanmean(-1) / pixels

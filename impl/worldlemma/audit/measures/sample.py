@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from worldlemma.protocols import Clips, EventReplay, Replay
 
 CLIPS, LENGTH = 64, 24
 EVENTS, EVENT_LENGTH = 48, 8
-STRETCHES, STRETCH_LENGTH = 6, 512
+OUTLINE = 20_000
 WARM_UP = 4
 """A clip starts with an empty memory in mid-episode, so its first predictions are not scored."""
 
@@ -26,27 +26,25 @@ class ReplaySample:
     Attributes:
         clips: Spread evenly, oldest first.
         events: Clips that end on a rare reward or a terminal frame. None if there is none.
-        stretches: Long enough to hold whole episodes, and without their observations.
+        outline: Whole episodes end to end, without their observations.
     """
 
     clips: Clips
     events: Clips | None = None
-    stretches: Clips | None = None
+    outline: Clips | None = None
 
     @classmethod
     def draw(cls, replay: Replay, seed: int) -> ReplaySample:
         """The same replay and seed give the same sample."""
-        long = replay.sample(STRETCHES, STRETCH_LENGTH, seed)
-        long = replace(long, observations=np.zeros((*long.is_first.shape, 0), "f4"), extras=None)
-        events = None
-        if isinstance(replay, EventReplay):
-            events = replay.sample_events(EVENTS, EVENT_LENGTH, seed)
-        return cls(replay.sample(CLIPS, LENGTH, seed), events, long)
+        clips = replay.sample(CLIPS, LENGTH, seed)
+        if not isinstance(replay, EventReplay):
+            return cls(clips)
+        return cls(clips, replay.sample_events(EVENTS, EVENT_LENGTH, seed), replay.outline(OUTLINE))
 
     @property
     def draws(self) -> list[Clips]:
         """Those of the three that there are."""
-        return [clips for clips in (self.clips, self.stretches, self.events) if clips is not None]
+        return [clips for clips in (self.clips, self.outline, self.events) if clips is not None]
 
     @cached_property
     def mean_input(self) -> Tensor:

@@ -143,7 +143,9 @@ def _check_trace(trace: Trace, inputs: Tensor) -> None:
             "state": None if trace.state is None else (*steps, trace.state.shape[-1]),
         }
         parts = {name: getattr(trace, name) for name in wanted}
-        absent = {name for name in ("reconstruction", "reward", "state") if parts[name] is None}
+        absent = {
+            name for name in ("prior", "reconstruction", "reward", "state") if parts[name] is None
+        }
         found = {name: tuple(part.shape) for name, part in parts.items() if name not in absent}
     except AttributeError as error:
         raise NotMeasurable(f"The agent's trace must return a protocols.Trace: {error}.") from error
