@@ -1,1 +1,1 @@
-"""The planted-fault study: does the audit find damage that is known to be there?"""
+"""The fault studies: does the audit find and name faults that are known to be there?"""

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from experiments.faults import tables
-from experiments.faults.cases import FRAMES, measure_run
-from experiments.faults.scoring import COLUMNS, Row, judge_cases
+from experiments.faults.planted import tables
+from experiments.faults.planted.cases import FRAMES, measure_run
+from experiments.faults.planted.scoring import COLUMNS, Row, judge_cases
 from experiments.publishing import filled
 from worldlemma._core.devices import resolve_device
 from worldlemma._core.errors import InputError

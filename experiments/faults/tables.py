@@ -1,84 +1,96 @@
-"""The study's result files, and the manual's tables made from them."""
+"""trained.csv, and the manual's tables made from it."""
 
 from __future__ import annotations
 
 import csv
-from collections.abc import Callable, Sequence
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import astuple, fields
 from pathlib import Path
 
-from experiments.faults.planting import FAULTS, STRENGTHS
-from experiments.faults.scoring import BASELINES, PAPER_READING, Row, alarms, baseline_thresholds
-from experiments.publishing import DOCS
-from worldlemma._core.wording import markdown_table
-from worldlemma.audit.measures.catalogue import METRICS, PRINTED_CHANNELS
+from pydantic import TypeAdapter
 
-PAGE = DOCS / "reference/findings.md"
-COMMITTED = Path(__file__).resolve().parent / "results"
+from experiments.faults.judging import Outcome
+from experiments.faults.kinds import FAULTS, HEALTHY
+from experiments.faults.unseen import UNSEEN
+from worldlemma._core.wording import markdown_table, number
+from worldlemma.tables import write_table
 
-
-def read_cases(folder: Path) -> list[Row]:
-    """The rows of cases.csv."""
-    with (folder / "cases.csv").open(encoding="utf-8-sig", newline="") as file:
-        return [
-            row | {name: float(row[name]) if row[name] else None for name in BASELINES}
-            for row in csv.DictReader(file)
-        ]
+FILE = "trained.csv"
+_DESCRIPTIONS = {kind.name: kind.description for kind in (*HEALTHY, *FAULTS, *UNSEEN)}
+_TASKS = {"catch": "Catch", "cartpole": "CartPole"}
 
 
-def blocks(cases: Sequence[Row]) -> dict[str, str]:
-    """The generated blocks of the page. Every figure comes from the scoring runs alone."""
-    scored = [case for case in cases if case["role"] == "score"]
-    runs = {
-        role: ", ".join(dict.fromkeys(f"`{c['run']}`" for c in cases if c["role"] == role))
-        for role in ("fit", "score")
+def write_outcomes(folder: Path, outcomes: Sequence[Outcome]) -> None:
+    """Write trained.csv."""
+    names = [field.name for field in fields(Outcome)]
+    write_table(folder / FILE, names, [astuple(outcome) for outcome in outcomes])
+
+
+def read_outcomes(folder: Path) -> list[Outcome]:
+    """The rows of trained.csv."""
+    with (folder / FILE).open(encoding="utf-8-sig", newline="") as file:
+        return TypeAdapter(list[Outcome]).validate_python(list(csv.DictReader(file)))
+
+
+def blocks(outcomes: Sequence[Outcome]) -> dict[str, str]:
+    """The generated blocks of the page, from the scoring runs alone."""
+    scored = [outcome for outcome in outcomes if outcome.role == "score"]
+    faulty = [outcome for outcome in scored if outcome.expected]
+    healthy = [outcome for outcome in scored if not outcome.expected]
+    groups = {
+        "The kinds that the rules were written for, on new seeds": "faults",
+        "Three kinds that they were not": "unseen",
+        "Runs by dreamerv3-torch": "public",
+    }
+    found = {label: [o for o in faulty if o.group == group] for label, group in groups.items()}
+    detection = [
+        [label, share([bool(o.part) for o in own]), share([_named(o) for o in own])]
+        for label, own in (found | {"**All**": faulty}).items()
+        if own
+    ]
+    alarms = {
+        "The last checkpoint, alone": [bool(o.part) for o in healthy if o.last],
+        "Each earlier checkpoint, alone": [bool(o.part) for o in healthy if not o.last],
+        "Each checkpoint, in an audit of the whole run": [bool(o.with_history) for o in healthy],
     }
     return {
-        "runs": f"Thresholds were fixed on {runs['fit']}. The figures come from {runs['score']}.",
-        "detectors": _detectors(scored, baseline_thresholds(cases)),
-        "faults": _faults(scored),
+        "detection": markdown_table(["Faulty runs", "Flagged", "The right part first"], detection),
+        "alarms": markdown_table(
+            ["Healthy runs", "False alarms"],
+            [[label, share(x)] for label, x in alarms.items() if x],
+        ),
+        "kinds": _kinds([outcome for outcome in scored if outcome.last]),
     }
 
 
-def _detectors(cases: Sequence[Row], thresholds: dict[str, float]) -> str:
-    def channels(*names: str) -> Callable[[Row], set[str] | None]:
-        def reading(case: Row) -> set[str] | None:
-            raised = [name for name in alarms(case, thresholds) if name in names]
-            return PAPER_READING[raised[0]] if raised else None
+def _named(outcome: Outcome) -> bool:
+    return outcome.part in outcome.expected.split()
 
-        return reading
 
-    detectors: dict[str, Callable[[Row], set[str] | None]] = {
-        "**Findings** (corrected)": lambda c: {c["named"]} if c["named"] else None,
-        "Findings, with no history": lambda c: {c["named_alone"]} if c["named_alone"] else None,
-        **{f"{METRICS[name].label} (as printed)": channels(name) for name in BASELINES},
-        "Any of κ, TC and LEE": channels(*PRINTED_CHANNELS),
-    }
-    strong = [case for case in cases if case["strength"] == "strong"]
-    healthy = [case for case in cases if not case["fault"]]
-    rows = [
-        [
-            label,
-            _share([detect(case) is not None for case in strong]),
-            _share([FAULTS[case["fault"]].kind in (detect(case) or ()) for case in strong]),
-            _share([detect(case) is not None for case in healthy]),
-        ]
-        for label, detect in detectors.items()
-    ]
+def _kinds(outcomes: Sequence[Outcome]) -> str:
+    by_kind: dict[tuple[str, str, str], list[Outcome]] = {}
+    for outcome in sorted(outcomes, key=lambda outcome: bool(outcome.expected)):
+        by_kind.setdefault((outcome.group, outcome.kind, outcome.task), []).append(outcome)
+    marks = {"faults": "", "unseen": " (held out)", "public": " (dreamerv3-torch)"}
+    rows = []
+    for (group, kind, task), own in by_kind.items():
+        said = Counter(f"{o.part}: `{o.finding}`" if o.part else "none" for o in own)
+        rows.append(
+            [
+                _DESCRIPTIONS[kind] + marks[group],
+                _TASKS[task],
+                number(statistics.fmean(outcome.final_return for outcome in own)),
+                " or ".join(own[0].expected.split()) or "none",
+                "; ".join(f"{words} ({count}/{len(own)})" for words, count in said.most_common()),
+            ]
+        )
     return markdown_table(
-        ["Detector", "Strong faults found", "and named rightly", "False alarms"], rows
+        ["How it was trained", "Task", "Return", "Faulty part", "First finding"], rows
     )
 
 
-def _faults(cases: Sequence[Row]) -> str:
-    rows = []
-    for name, fault in FAULTS.items():
-        cells = []
-        for strength, amount in zip(STRENGTHS, fault.amounts, strict=True):
-            named = [c["named"] for c in cases if (c["fault"], c["strength"]) == (name, strength)]
-            cells.append(f"{named.count(fault.kind)}/{len(named)} at {amount:.2g}")
-        rows.append([f"{name.capitalize()} ({fault.unit})", f"`{fault.kind}`", *cells])
-    return markdown_table(["Fault", "Right name", *map(str.capitalize, STRENGTHS)], rows)
-
-
-def _share(hits: Sequence[bool]) -> str:
+def share(hits: Sequence[bool]) -> str:
+    """As in "75% (3/4)"."""
     return f"{sum(hits) / len(hits):.0%} ({sum(hits)}/{len(hits)})"

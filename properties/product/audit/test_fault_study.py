@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from experiments.faults import __main__ as study
-from experiments.faults import tables
-from experiments.faults.planting import FAULTS, plant
-from experiments.faults.scoring import alarms, baseline_thresholds
+from experiments.faults.planted import tables
+from experiments.faults.planted.planting import FAULTS, plant
+from experiments.faults.planted.scoring import alarms, baseline_thresholds
 from experiments.publishing import filled
 from worldlemma import InputError, open_run
 from worldlemma.audit.findings import diagnose

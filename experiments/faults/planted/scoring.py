@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from experiments.faults.cases import PlantedCase
+from experiments.faults.planted.cases import PlantedCase
 from worldlemma.audit.findings import diagnose
 from worldlemma.audit.findings.rule import Snapshot
 

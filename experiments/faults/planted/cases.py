@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from experiments.faults.planting import FAULTS, STRENGTHS, plant
+from experiments.faults.planted.planting import FAULTS, STRENGTHS, plant
 from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress
 from worldlemma.audit.cache import MeasurementCache, code_digest, digest, file_digest

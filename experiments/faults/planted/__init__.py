@@ -1,0 +1,1 @@
+"""Faults that are planted in the weights of trained encoders."""
