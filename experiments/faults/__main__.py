@@ -7,10 +7,12 @@ from typing import Annotated
 
 import typer
 
-from experiments.faults.planted import tables
+from experiments.faults import tables
+from experiments.faults.judging import judge_runs
+from experiments.faults.planted import tables as planted
 from experiments.faults.planted.cases import FRAMES, measure_run
 from experiments.faults.planted.scoring import COLUMNS, Row, judge_cases
-from experiments.publishing import filled
+from experiments.publishing import DOCS, filled
 from worldlemma._core.devices import resolve_device
 from worldlemma._core.errors import InputError
 from worldlemma._core.storage import write_file, write_json
@@ -19,8 +21,32 @@ from worldlemma.gate import require_properties
 from worldlemma.runs import open_run
 from worldlemma.tables import write_table
 
-app = new_app("Plant known faults in real checkpoints, and score the audit on them.")
-_FILES = ("cases.csv", "study.json")
+app = new_app("Score the audit on faults that are known to be there.")
+PAGE = DOCS / "studies/faults.md"
+COMMITTED = Path(__file__).resolve().parent / "results"
+_FILES = (("cases.csv", "study.json"), (tables.FILE, "trained.json"))
+
+
+@app.command()
+def judge(
+    runs: Annotated[Path, typer.Argument(help="The folder that the study's runs were trained in.")],
+    out: Annotated[Path, typer.Option(help="For the results, and measurements to resume from.")],
+    fitting_only: Annotated[
+        bool, typer.Option("--fitting-only", help="Leave the runs that are scored unseen.")
+    ] = False,
+    device: Device = None,
+    skip_properties: SkipProperties = False,
+) -> None:
+    """Audit the runs that were trained with faults and without, and print the scores."""
+    gate = require_properties(device, override=skip_properties)
+    roles = ["fit"] if fitting_only else ["fit", "score"]
+    with progress_bar() as progress:
+        outcomes = list(judge_runs(runs, out / "measurements", device, roles, progress))
+    if not outcomes:
+        raise InputError(f"{runs} has no runs. Make them with experiments.faults.training.")
+    tables.write_outcomes(out, outcomes)
+    write_json(out / "trained.json", {"format": 1, "gate": gate})
+    print(*tables.blocks(outcomes).values(), sep="\n\n")
 
 
 @app.command()
@@ -34,7 +60,7 @@ def run(
     device: Device = None,
     skip_properties: SkipProperties = False,
 ) -> None:
-    """Measure every checkpoint as it is and some of them damaged, and print the scores."""
+    """Plant faults in the encoders of some checkpoints, and print the scores."""
     if {path.resolve() for path in fit} & {path.resolve() for path in score}:
         raise InputError("A run is named under both --fit and --score. Keep them apart.")
     runs = [(role, open_run(path)) for role, ps in (("fit", fit), ("score", score)) for path in ps]
@@ -52,7 +78,7 @@ def run(
     cells = [[round(c[k], 4) if isinstance(c[k], float) else c[k] for k in COLUMNS] for c in cases]
     write_table(out / "cases.csv", COLUMNS, cells)
     write_json(out / "study.json", {"format": 1, "frames": FRAMES, "gate": gate})
-    print(*tables.blocks(tables.read_cases(out)).values(), sep="\n\n")
+    print(*planted.blocks(planted.read_cases(out)).values(), sep="\n\n")
 
 
 @app.command()
@@ -61,11 +87,18 @@ def publish(
 ) -> None:
     """Regenerate the manual's tables from the committed result files."""
     if out is not None:
-        if missing := [name for name in _FILES if not (out / name).is_file()]:
-            raise InputError(f"{out} lacks {' and '.join(missing)}. Finish the study with `run`.")
-        for name in _FILES:
-            write_file(tables.COMMITTED / name, (out / name).read_bytes())
-    write_file(tables.PAGE, filled(tables.PAGE, tables.blocks(tables.read_cases(tables.COMMITTED))))
+        finished = [names for names in _FILES if all((out / name).is_file() for name in names)]
+        if not finished:
+            raise InputError(f"{out} holds no results. Finish a study with `judge` or `run`.")
+        for name in (name for names in finished for name in names):
+            write_file(COMMITTED / name, (out / name).read_bytes())
+    write_file(PAGE, filled(PAGE, committed_blocks()))
+
+
+def committed_blocks() -> dict[str, str]:
+    """The page's tables, from the committed results of both studies."""
+    trained = tables.blocks(tables.read_outcomes(COMMITTED))
+    return trained | planted.blocks(planted.read_cases(COMMITTED))
 
 
 if __name__ == "__main__":

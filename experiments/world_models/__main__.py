@@ -81,11 +81,14 @@ def demo(
     to: Annotated[Path, typer.Option(help="Where to put it.")] = Path(
         "impl/worldlemma/demo/crafter"
     ),
+    last_only: Annotated[
+        bool, typer.Option("--last-only", help="Keep the last agent whole, as the Catch demos do.")
+    ] = False,
 ) -> None:
     """Remake the data of `worldlemma demo` from a run."""
-    from experiments.world_models.demo import make_demo
+    from experiments.world_models.demo import copy_last_checkpoint, make_demo
 
-    make_demo(source, to)
+    (copy_last_checkpoint if last_only else make_demo)(source, to)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""Cutting a training run down to the small run folder that ships in the package."""
+"""Cutting a training run down to the small run folders that ship in the package."""
 
 from __future__ import annotations
 
 import io
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -75,3 +76,17 @@ def _packed_clips(replay: Replay) -> bytes:
 
 def _is_demo(folder: Path) -> bool:
     return (folder / layout.DESCRIPTION).exists() and "excerpt" in layout.read_description(folder)
+
+
+def copy_last_checkpoint(source: Path, out: Path) -> None:
+    """Keep a run as a public trainer leaves one: its last agent, in float16, its log and replay."""
+    if any(out.glob("*")) and not _is_demo(out):
+        raise InputError(f"{out} holds something other than a demo. Choose another folder.")
+    last = open_run(source).checkpoints[-1]
+    shutil.rmtree(out, ignore_errors=True)
+    write_json(out / layout.DESCRIPTION, layout.read_description(source) | {"excerpt": True})
+    weights = read_checkpoint(last.path).items()
+    halves = {name: weight.half() for name, weight in weights if "slow_critic" not in name}
+    write_checkpoint(layout.checkpoint_path(out, last.step), halves, {"step": str(last.step)})
+    for file in (source / layout.METRICS, *layout.list_chunks(source).values()):
+        write_file(out / file.relative_to(source), file.read_bytes())

@@ -11,6 +11,7 @@ import torch
 from experiments.faults.planted.planting import FAULTS, STRENGTHS, plant
 from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress
+from worldlemma.audit.assembly import snapshots_of
 from worldlemma.audit.cache import MeasurementCache, code_digest, digest, file_digest
 from worldlemma.audit.experience import world_region
 from worldlemma.audit.findings.rule import Snapshot
@@ -41,7 +42,7 @@ def measure_run(
     """
     if run.replay is None:
         raise InputError(f"{run.path} has no replay. The study needs runs that kept theirs.")
-    frames = FrameSet.sample(run.replay, FRAMES, 0, scattered=True)
+    frames = FrameSet.draw(run.replay, FRAMES, 0, scattered=True).with_sample(run.replay, 0)
     conditions = Conditions(frames, Method(region=world_region(run, frames)), device)
     store, cases, rows = MeasurementCache(cache), list(_cases(run, damaged)), []
     planting = file_digest(Path(__file__).with_name("planting.py"))
@@ -52,10 +53,13 @@ def measure_run(
         if (measured := store.get(key)) is None:
             model = checkpoint.load()
             examination = conditions.examine(plant(model, fault, strength) if fault else model)
-            source = Source(checkpoint.path.name, key, None)
-            measured = Measured(checkpoint.step, measure_agent(examination), source)
+            source = Source(checkpoint.path.name, key, None, frames.sha256)
+            measured = Measured(
+                checkpoint.step, checkpoint.updates, measure_agent(examination), source
+            )
             store.put(key, measured)
-        rows.append(PlantedCase(fault, strength, Snapshot.of(measured.step, measured.readings)))
+        (snapshot,) = snapshots_of(run, [measured], own_replay=False)
+        rows.append(PlantedCase(fault, strength, snapshot))
     return rows
 
 

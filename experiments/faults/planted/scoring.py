@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from experiments.faults.planted.cases import PlantedCase
-from worldlemma.audit.findings import diagnose
+from worldlemma.audit.findings.diagnosis import diagnose
 from worldlemma.audit.findings.rule import Snapshot
 
 Row = dict[str, Any]
@@ -43,14 +43,14 @@ def judge_cases(name: str, role: str, rows: Sequence[PlantedCase]) -> Iterator[R
             "named": _leading([*earlier, row]),
             "named_alone": _leading([row]),
             **{
-                b: _movement(b, earlier[-1].values[b], row.values[b]) if earlier else None
+                b: _movement(b, earlier[-1][b].value, row[b].value) if earlier else None
                 for b in BASELINES
             },
         }
 
 
 def _leading(rows: Sequence[Snapshot]) -> str:
-    return next((f.kind for f in diagnose(rows) if f.step == rows[-1].step), "")
+    return next((f.kind for f in diagnose(rows).findings if f.step == rows[-1].step), "")
 
 
 def _movement(name: str, then: float, now: float) -> float:

@@ -14,12 +14,9 @@ from experiments.faults.planted.scoring import (
     alarms,
     baseline_thresholds,
 )
-from experiments.publishing import DOCS
+from experiments.faults.tables import share
 from worldlemma._core.wording import markdown_table
 from worldlemma.audit.measures.catalogue import METRICS, PRINTED_CHANNELS
-
-PAGE = DOCS / "reference/findings.md"
-COMMITTED = Path(__file__).resolve().parent / "results"
 
 
 def read_cases(folder: Path) -> list[Row]:
@@ -64,9 +61,9 @@ def _detectors(cases: Sequence[Row], thresholds: dict[str, float]) -> str:
     rows = [
         [
             label,
-            _share([detect(case) is not None for case in strong]),
-            _share([FAULTS[case["fault"]].kind in (detect(case) or ()) for case in strong]),
-            _share([detect(case) is not None for case in healthy]),
+            share([detect(case) is not None for case in strong]),
+            share([FAULTS[case["fault"]].kind in (detect(case) or ()) for case in strong]),
+            share([detect(case) is not None for case in healthy]),
         ]
         for label, detect in detectors.items()
     ]
@@ -84,7 +81,3 @@ def _faults(cases: Sequence[Row]) -> str:
             cells.append(f"{named.count(fault.kind)}/{len(named)} at {amount:.2g}")
         rows.append([f"{name.capitalize()} ({fault.unit})", f"`{fault.kind}`", *cells])
     return markdown_table(["Fault", "Right name", *map(str.capitalize, STRENGTHS)], rows)
-
-
-def _share(hits: Sequence[bool]) -> str:
-    return f"{sum(hits) / len(hits):.0%} ({sum(hits)}/{len(hits)})"

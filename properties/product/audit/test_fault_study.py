@@ -1,16 +1,16 @@
-"""The planted-fault study: its damage, its scoring, and the figures that the manual quotes."""
+"""The fault studies: the planted damage, the scoring, and the numbers that the manual quotes."""
 
 import pytest
 import torch
 
 from experiments.faults import __main__ as study
-from experiments.faults.planted import tables
 from experiments.faults.planted.planting import FAULTS, plant
 from experiments.faults.planted.scoring import alarms, baseline_thresholds
 from experiments.publishing import filled
 from worldlemma import InputError, open_run
-from worldlemma.audit.findings import diagnose
+from worldlemma.audit.findings.diagnosis import diagnose
 from worldlemma.audit.findings.rule import Snapshot
+from worldlemma.audit.findings.training import Training
 from worldlemma.audit.frames import FrameSet
 from worldlemma.audit.measures.catalogue import measure_agent
 from worldlemma.audit.measures.examination import Method
@@ -26,7 +26,7 @@ def demo():
     conditions = Conditions(frames, Method(), torch.device("cpu"))
 
     def measure(step, model):
-        return Snapshot.of(step, measure_agent(conditions.examine(model)))
+        return Snapshot(measure_agent(conditions.examine(model)), Training(step=step))
 
     return run.checkpoints[-1].load(), measure, measure(1, run.checkpoints[-2].load())
 
@@ -35,7 +35,7 @@ def demo():
 def test_each_strong_fault_is_named_in_a_run_of_two_checkpoints(demo, fault):
     model, measure, before = demo
     after = measure(2, plant(model, fault, "strong") if fault else model)
-    leading = [(finding.step, finding.kind) for finding in diagnose([before, after])][:1]
+    leading = [(finding.step, finding.kind) for finding in diagnose([before, after]).findings][:1]
     assert leading == ([(2, FAULTS[fault].kind)] if fault else [])
 
 
@@ -56,10 +56,9 @@ def test_baselines_get_their_thresholds_from_the_fitting_runs_alone():
 def test_a_study_that_cannot_finish_is_refused_before_any_work(tmp_path):
     with pytest.raises(InputError, match="two checkpoints or more"):
         study.run(fit=[], score=[RUN], out=tmp_path)
-    with pytest.raises(InputError, match=r"lacks cases\.csv and study\.json"):
+    with pytest.raises(InputError, match="holds no results"):
         study.publish(tmp_path)
 
 
 def test_the_manual_quotes_the_committed_results():
-    blocks = tables.blocks(tables.read_cases(tables.COMMITTED))
-    assert tables.PAGE.read_text("utf-8") == filled(tables.PAGE, blocks)
+    assert study.PAGE.read_text("utf-8") == filled(study.PAGE, study.committed_blocks())

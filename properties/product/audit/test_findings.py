@@ -1,10 +1,12 @@
-"""Findings: the rules, on made-up histories."""
+"""The rules on the encoder's geometry, on made-up histories."""
 
 import pytest
 import torch
 
-from worldlemma.audit.findings import diagnose, verdict
+from worldlemma.audit.findings.diagnosis import diagnose
 from worldlemma.audit.findings.rule import Snapshot
+from worldlemma.audit.findings.training import Training
+from worldlemma.audit.findings.verdict import verdict
 from worldlemma.audit.measures.encoder.layers import Layer, inspect_layers, modules_used
 from worldlemma.audit.measures.estimate import Estimate
 from worldlemma.audit.measures.family import Readings
@@ -38,12 +40,15 @@ def run_of(*changes):
 def snapshot(step, units, layers, **values):
     figures = {name: Estimate(value) for name, value in values.items() if value is not None}
     layers = tuple(Layer(**layer) for layer in layers)
-    return Snapshot.of(step, Readings(figures, units=units, layers=layers))
+    return Snapshot(Readings(figures, units=units, layers=layers), Training(step=step))
 
 
 def found(*changes, **options):
     """The position and the kind of each finding."""
-    return [(f.step - 1, f.kind) for f in diagnose(run_of(*changes), **options)]
+    return [
+        (f.step - 1, f.kind)
+        for f in sorted(diagnose(run_of(*changes), **options).findings, key=lambda f: f.step)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +75,7 @@ def test_two_checkpoints_show_what_one_cannot(change, kind):
 @pytest.mark.parametrize(
     ("change", "kind"),
     [
-        ({"spread": 0.0, "effective_rank": None, "condition": None}, "collapse"),
+        ({"relative_spread": 7e-9, "effective_rank": None, "condition": None}, "collapse"),
         ({"condition": float("inf")}, "collapse"),
         ({"effective_rank": 1.1}, "collapse"),
         ({"dormant": 0.6}, "dead_units"),
@@ -88,8 +93,8 @@ def test_a_lasting_fault_is_found_each_time_and_recovery_is_no_fault():
     muted = {"spread": 0.05, "sigma_max": 0.01}
     rows = run_of({}, muted, muted, {})
     assert found({}, muted, muted, {}) == [(1, "collapse"), (2, "collapse")]
-    assert "from 5 at step 1 to 0.05" in diagnose(rows)[1].evidence[0]
-    assert "2 of 4 checkpoints, but not the last" in verdict(rows, diagnose(rows))
+    assert "from 5 at step 1 to 0.05" in diagnose(rows).findings[0].evidence[0]
+    assert "Gone by now: collapse, at steps 2 and 3" in verdict(diagnose(rows), rows[-1].training)
 
 
 def test_a_slow_decline_adds_up():
