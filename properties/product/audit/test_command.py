@@ -116,8 +116,7 @@ def test_auditing_again_measures_only_what_is_new_or_changed(audit, folder, meas
     (folder / "my rün/model_900.pt").unlink()
     last = audit().json
     assert len(measured) == 5
-    assert [row["step"] for row in last["checkpoints"]] == [2000, 10_000, 20_000]
-    assert "also covered step 900" in last["notes"][-1]
+    assert [row["step"] for row in last["checkpoints"]] == [900, 2000, 10_000, 20_000]
     (folder / "mine.py").write_text(LOADER.replace("tanh", "sin"))
     audit()
     assert len(measured) == 8
@@ -247,7 +246,7 @@ def test_fail_on_stops_a_pipeline_after_writing_the_report(audit):
         (("--frames-key", "image"), "leave the key out"),
         (("--latent", "posterior"), "--latent embedding"),
         (("--window", "soon"), "FIRST:LAST"),
-        (("--fail-on", "boredom"), "dead_units"),
+        (("--fail-on", "boredom"), "reward, continuation"),
         (("--device", "cuda:99"), "Use cpu"),
         (("--returns", "absent.csv"), "absent.csv"),
     ],
@@ -347,12 +346,11 @@ def test_table_options_without_a_table_are_not_ignored_in_silence(audit):
     assert "ignored without --returns" in ran.err
 
 
-def test_damaged_saved_frames_are_drawn_again_with_a_warning(audit, folder, caplog):
+def test_damaged_saved_frames_are_drawn_again_with_a_note(audit, folder):
     assert audit().status == 0
     saved = folder / "out/frames.npz"
     with np.load(saved) as stored:
         arrays = dict(stored)
     np.savez(saved, **{name: array for name, array in arrays.items() if name != "frames"})
-    assert audit().status == 0
-    assert "saved frames are damaged" in caplog.text
+    assert "saved frames are damaged" in audit().out
     assert np.array_equal(np.load(saved)["frames"], arrays["frames"])

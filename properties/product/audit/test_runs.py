@@ -19,7 +19,7 @@ from properties.product.audit.encoders import gaussian, images
 from worldlemma.audit import cache, measuring
 from worldlemma.audit.experience import read_saved_frames
 from worldlemma.audit.frames import FrameSet
-from worldlemma.audit.measures.tracing import ERRORS
+from worldlemma.audit.measures.prediction import METRICS as ERRORS
 from worldlemma.audit.options import Options
 from worldlemma.audit.runs import audit_runs
 from worldlemma.protocols import Checkpoint, Clips, Run, Trace, Traits
@@ -78,7 +78,7 @@ def test_an_altered_cache_is_made_again(make_run, tmp_path):
     for file in (tmp_path / "out/measurements").iterdir():
         content = json.loads(file.read_text())
         content.get("measured", {}).get("readings", {}).pop("units", None)
-        file.write_text(json.dumps(content | {"steps": None}))
+        file.write_text(json.dumps(content))
     assert wl.audit_run(make_run(), tmp_path / "out")["checkpoints"] == first["checkpoints"]
 
 
@@ -114,7 +114,7 @@ def dynamics(**changes):
         (dynamics(prior=lambda x: x[..., :1]), "prior of shape (1, 16, 1), not (1, 16, 3)"),
         (dynamics(reconstruction=lambda x: x.mT), "reconstruction of shape (1, 3, 16)"),
         (dynamics(context=lambda x: x[0]), "context of shape (16, 3)"),
-        (dynamics(prior=lambda _: None), "must return a protocols.Trace"),
+        (dynamics(posterior=lambda _: None), "must return a protocols.Trace"),
         (SimpleNamespace(**vars(dynamics()) | {"trace": lambda *a: a}), "must return a protocols"),
     ],
 )
@@ -234,14 +234,12 @@ def test_a_folder_without_a_digest_of_the_options_is_recognised(make_run, tmp_pa
     stored["provenance"]["inputs"] = inputs
     (out / "audit.json").write_text(json.dumps(stored))
     read_saved_frames(out / "frames.npz").save(out / "frames.npz", inputs)
-    (out / f"measurements/steps-{inputs}.json").write_text('{"format": 1, "steps": [1, 7]}')
 
     with pytest.raises(wl.InputError, match="--overwrite"):
         wl.audit_run(make_run(name), out, seed=1)
     again = wl.audit_run(make_run(name, seed=1), out)
     assert frames_of(again) == frames_of(first)
     assert again["checkpoints"] == first["checkpoints"]
-    assert "also covered step 7" in again["notes"][-1]
 
 
 @pytest.fixture(scope="module")
@@ -278,7 +276,7 @@ def test_saved_frames_that_are_cut_or_altered_are_whole_or_refused(saved_set, pl
         ({"clip_actions": np.zeros((2, 4))}, "do not fit together"),
         ({"clip_is_first": np.zeros((2, 4))}, "do not fit together"),
         ({"clip_actions": None}, "lacks some of its arrays"),
-        ({"worldlemma_frames_format": 2}, "Upgrade"),
+        ({"worldlemma_frames_format": 3}, "Upgrade"),
         ({"worldlemma_frames_format": None}, "did not write it"),
     ],
 )
