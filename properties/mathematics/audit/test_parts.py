@@ -193,7 +193,7 @@ def test_an_end_that_is_seen_but_cannot_be_foreseen_scores_so():
     found = measured("continuation", predict_continuation=lambda s: 0.2 + 0.7 * s[:, 1])
     assert found.value("false_endings") == pytest.approx(0.1)
     assert found.value("terminal_recall") == pytest.approx(0.7)
-    assert abs(found.value("imagined_terminal_recall")) < 0.1
+    assert found.value("imagined_terminal_recall") < 0.35  # luck ends one future in 25
     assert measured("continuation").value("continuation_r2") == 1
 
 

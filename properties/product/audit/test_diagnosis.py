@@ -74,7 +74,10 @@ def test_a_broken_part_is_named_first(audit, kind):
 
 
 def rolled(name, by):
-    return {name: np.roll(ARRAYS[name], by, axis=0)}
+    moved = np.roll(ARRAYS[name], by, axis=0)
+    if name == "action":  # or the reader would see the other convention, and put it right
+        moved[ARRAYS["is_first"]] = 0
+    return {name: moved}
 
 
 def frozen():

@@ -89,6 +89,7 @@ def _by_cause(found: list[Finding], case: Case, standing: set[str]) -> list[Find
         found = sorted(found, key=lambda f: (f.part not in PARTS[:2], f.kind != "stretch"))
     sees = is_sound("decoder", case.now) or is_sound("latent", case.now)
     harmless = [f for f in found if f.part == "encoder" and f.kind in standing and sees]
+    harmless = [f for f in harmless if not any(_explains(cause, f) for cause in found)]
     left, ordered = [finding for finding in found if finding not in harmless], []
     while left:
         root = next(

@@ -32,6 +32,7 @@ DORMANT_NULL = 0.45
 DUPLICATED_NULL = 0.5
 ALIASING_NULL = 2.2
 ROUGHNESS_NULL = 1.5
+FEWEST_UNITS = 8  # for a share of them to mean anything
 
 Evidence = Callable[[Case], Iterator[str]]
 
@@ -109,14 +110,16 @@ def _share(case: Case, name: str, what: str, rise: float, null: float) -> Iterat
 
 
 def _dead_units(case: Case) -> Iterator[str]:
-    yield from _share(case, "dormant", "units that barely vary", DORMANT_RISE, DORMANT_NULL)
+    if (case.now.readings.units or 0) >= FEWEST_UNITS:
+        yield from _share(case, "dormant", "units that barely vary", DORMANT_RISE, DORMANT_NULL)
     for name, layer in _layers(case):
         yield from _share(layer, "dead", f"zero filters in {name}", DORMANT_RISE, DORMANT_NULL)
 
 
 def _entanglement(case: Case) -> Iterator[str]:
     limits = DUPLICATED_RISE, DUPLICATED_NULL
-    yield from _share(case, "duplicated", "units that have a copy", *limits)
+    if (case.now.readings.units or 0) >= FEWEST_UNITS:
+        yield from _share(case, "duplicated", "units that have a copy", *limits)
     for name, layer in _layers(case):
         yield from _share(layer, "copied", f"copied filters in {name}", *limits)
     score = case.since("tc_score")

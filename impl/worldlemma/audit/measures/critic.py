@@ -17,7 +17,14 @@ from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Metric, Readings
 from worldlemma.audit.measures.imagination import HORIZON
 from worldlemma.audit.measures.sample import scored_steps
-from worldlemma.audit.measures.skill import by_clip, deviations, mean_over, on_grid, over_baseline
+from worldlemma.audit.measures.skill import (
+    by_clip,
+    deviations,
+    mean_over,
+    on_grid,
+    over_baseline,
+    require_clips,
+)
 from worldlemma.protocols import Clips
 
 _RECORDED_STEPS = 8
@@ -55,6 +62,7 @@ def measure(examination: Examination) -> Readings:
         places, shape = examination.start_steps(), examination.sample().clips.is_first.shape
         errors, counted = on_grid((values - returns[0]) * (values - returns[1]), places, shape)
         baseline, _ = on_grid(first.rewards * second.rewards, places, shape)
+        require_clips(counted)
         totals = by_clip(baseline, counted)
         if totals.mean() <= 3 * totals.std() / len(totals) ** 0.5:
             raise NotMeasurable("The agent imagines no reward that it could expect.")
