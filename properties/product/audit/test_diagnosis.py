@@ -70,7 +70,7 @@ def test_a_broken_part_is_named_first(audit, kind):
     first, part = result["findings"][0], KINDS[kind].part
     assert (first["kind"], first["part"], first["consequence_of"]) == (kind, part, None)
     assert status(result)[part] == "faulty"
-    assert result["verdict"].startswith(f"The fault is in the {part}.")
+    assert result["verdict"].startswith(f"The fault is in the {part}")
 
 
 def rolled(name, by):
@@ -181,7 +181,7 @@ def test_a_skill_that_comes_later_is_no_fault_and_one_that_is_lost_is(audit):
 def test_the_remedy_names_the_setting_that_is_off(audit):
     settings = {"reward_weight": Setting("loss_scales.rew", 0.0, 1.0)}
     result = audit(drift.agent(**BROKEN["no_reward_skill"]), settings=settings, returns=FLAT)
-    assert result["findings"][0]["remedy"].startswith("Set `loss_scales.rew` back towards")
+    assert result["findings"][0]["remedy"].startswith("Bring `loss_scales.rew` from 0 back")
     assert "The return has not risen" in result["verdict"]
 
 

@@ -6,10 +6,17 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from typing import Literal
 
+from worldlemma.audit.findings.catalogue import KINDS
 from worldlemma.audit.findings.rule import BEHAVIOUR_LEARNS, Finding, Snapshot
 from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.audit.measures.estimate import Unmeasured
 from worldlemma.audit.measures.family import PARTS, Part
+
+NAMES: dict[str, str] = {part: part for part in PARTS} | {
+    "reward": "reward head",
+    "continuation": "continuation head",
+}
+"""What a sentence calls each part."""
 
 Test = Callable[[Snapshot], bool]
 
@@ -19,11 +26,14 @@ def _measured(name: str) -> tuple[str, Test]:
 
 
 def _above(name: str, limit: float) -> tuple[str, Test]:
-    return name, lambda snapshot: snapshot[name].low > limit
+    """The value is past the limit, and its whole interval past the score without skill."""
+    floor = METRICS[name].no_skill or 0
+    return name, lambda snapshot: snapshot[name].value > limit and snapshot[name].low > floor
 
 
 def _below(name: str, limit: float) -> tuple[str, Test]:
-    return name, lambda snapshot: snapshot[name].high < limit
+    ceiling = METRICS[name].no_skill or 1
+    return name, lambda snapshot: snapshot[name].value < limit and snapshot[name].high < ceiling
 
 
 # For each part, the measures that can vouch for it. A part without findings is sound if one does.
@@ -99,11 +109,19 @@ def _status(part: Part, snapshot: Snapshot, findings: Sequence[Finding], early: 
         return PartStatus(part, "faulty", own[0].message)
     consulted = _consulted(part, snapshot)
     passed = [name for name, test in consulted if test(snapshot)]
+    if passed and part == "numerics":
+        return PartStatus(part, "sound", "Nothing that was read is NaN, infinite or exploding.")
     if passed and not early:
         return PartStatus(part, "sound", _reading(passed[0], snapshot))
     if not consulted:
         return PartStatus(part, "not judged", _why_unmeasured(part, snapshot))
     reading = _reading(consulted[0][0], snapshot)
+    if cause := next(
+        (f for f in findings if part in KINDS[f.kind].spoils and not f.consequence_of), None
+    ):
+        return PartStatus(
+            part, "not judged", f"It depends on the faulty {NAMES[cause.part]}. {reading}"
+        )
     if early or snapshot.training.maturity < BEHAVIOUR_LEARNS:
         return PartStatus(part, "not judged", f"Too early to say. {reading}", too_early=True)
     return PartStatus(part, "not judged", f"Neither clearly skilled nor clearly not. {reading}")

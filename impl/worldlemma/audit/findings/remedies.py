@@ -18,7 +18,7 @@ def remedy(rule: Rule, case: Case) -> str:
     known = case.now.training.settings
     moves = {known[role]: move for role, move in rule.settings.items() if role in known}
     suspects = [
-        f"Set `{s.name}` back towards its default of {_text(s.default)}: it is {_text(s.value)}."
+        f"Bring `{s.name}` from {_text(s.value)} back towards its default of {_text(s.default)}."
         for s, move in moves.items()
         if _is_suspect(s, move)
     ]
@@ -27,7 +27,7 @@ def remedy(rule: Rule, case: Case) -> str:
         for s, move in moves.items()
     ]
     if suspects:
-        return " ".join([*suspects, "Failing that:", rule.training_remedy or rule.remedy])
+        return " ".join([*suspects, rule.training_remedy or rule.remedy])
     advice = [rule.training_remedy, rule.remedy, f"Settings: {joined(others)}." if others else ""]
     return " ".join(filter(None, advice))
 

@@ -23,12 +23,16 @@ class Trend:
 
     first: float
     last: float
-    since: int
+    since: int | None
+    """The log's first step, if it misses the start of training."""
     risen: bool
 
     def __str__(self) -> str:
-        change = f"{number(self.first)} from step {step_text(self.since)}, {number(self.last)} now"
-        return f"The return has {'risen' if self.risen else 'not risen'}: {change}."
+        since = (
+            "" if self.since is None else f" since its log starts at step {step_text(self.since)}"
+        )
+        how = "risen" if self.risen else "not risen" + " beyond chance" * (self.last > self.first)
+        return f"The return has {how}{since}: from {number(self.first)} to {number(self.last)}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +75,10 @@ class Training:
         last = values[-max(_FEWEST_RETURNS, len(values) // 5) :]
         error = math.sqrt(first.var(ddof=1) / len(first) + last.var(ddof=1) / len(last))
         risen = bool(last.mean() - first.mean() > _CLEAR * error)
-        return Trend(float(first.mean()), float(last.mean()), int(self.returns.steps[0]), risen)
+        start = int(self.returns.steps[0])
+        return Trend(
+            float(first.mean()), float(last.mean()), start if 4 * start > self.step else None, risen
+        )
 
     def logged(self) -> dict[str, np.ndarray]:
         """Each loss's values up to this step."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from worldlemma._core.wording import counted, joined, steps_text
 from worldlemma.audit.findings.diagnosis import Diagnosis
+from worldlemma.audit.findings.parts import NAMES
 from worldlemma.audit.findings.training import Training
 
 
@@ -21,7 +22,7 @@ def _sentences(diagnosis: Diagnosis, training: Training) -> Iterator[str]:
     unjudged = [s.part for s in diagnosis.parts if s.status == "not judged" and not s.too_early]
     if newest:
         root = newest[0]
-        yield f"The fault is in the {root.part}. {root.message}"
+        yield f"The fault is in the {NAMES[root.part]}. {root.message}"
         follow = [finding.part for finding in newest if finding.consequence_of == root.kind]
         apart = [f.part for f in newest if f.part != root.part and f.part not in follow]
         if follow:
@@ -45,4 +46,4 @@ def _sentences(diagnosis: Diagnosis, training: Training) -> Iterator[str]:
 
 
 def _listed(names: Iterable[str]) -> str:
-    return joined(list(dict.fromkeys(names)))
+    return joined([NAMES.get(name, name) for name in dict.fromkeys(names)])

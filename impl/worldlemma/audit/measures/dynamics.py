@@ -18,7 +18,7 @@ from worldlemma.audit.measures.sample import WARM_UP, inputs_of
 from worldlemma.audit.measures.skill import FEWEST_CLIPS, mean_over, over_baseline
 
 HORIZONS = (1, 2, 4, 8)
-_IMAGE_STARTS, _VECTOR_STARTS = 1, 8  # in each clip
+_IMAGE_STARTS, _VECTOR_STARTS = 2, 8  # in each clip
 
 METRICS = {
     "open_loop_error": Metric(
