@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import astuple, fields
 from pathlib import Path
 
-from experiments.faults.kinds import FAULTS, HEALTHY
-from experiments.faults.unseen import UNSEEN
 from pydantic import TypeAdapter
 
 from experiments.faults.judging import Outcome
+from experiments.faults.kinds import FAULTS, HEALTHY
+from experiments.faults.unseen import UNSEEN
 from worldlemma._core.wording import markdown_table, number
 from worldlemma.tables import write_table
 

@@ -23,7 +23,7 @@ from worldlemma.audit.measures.examination import Method
 from worldlemma.audit.measuring import Conditions, measure_checkpoints
 from worldlemma.audit.options import Options
 from worldlemma.audit.results import Audit, CheckpointResult, Measured
-from worldlemma.audit.returns import default_reach, return_near
+from worldlemma.audit.returns import default_reach, learning_curve, return_near
 from worldlemma.protocols import Run
 
 
@@ -64,6 +64,7 @@ def assemble(run: Run, name: str, options: Options, slot: RunSlot, progress: Pro
         calibrations=calibrate_checkpoints(
             steps, earned, columns, window=options.window, seed=options.seed
         ),
+        learning_curve=run.returns and learning_curve(run.returns),
         notes=[
             *run.notes,
             *run.late_notes,

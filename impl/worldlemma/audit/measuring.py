@@ -18,6 +18,7 @@ from worldlemma.audit.frames import FrameSet
 from worldlemma.audit.measures.catalogue import measure_agent
 from worldlemma.audit.measures.examination import Examination, Method
 from worldlemma.audit.measures.inputs import Inputs, as_tensor
+from worldlemma.audit.measures.modules import unwrapped
 from worldlemma.audit.results import Measured, Source
 from worldlemma.protocols import Run
 
@@ -43,7 +44,7 @@ class Conditions:
     def examine(self, agent: object, progress: Progress = silent) -> Examination:
         """Put an agent under these conditions."""
         experience = self._inputs, self.frames.extras, self.frames.clips, self.frames.sample
-        return Examination(agent, *experience, self.method, self.device, progress)
+        return Examination(unwrapped(agent), *experience, self.method, self.device, progress)
 
 
 def measure_checkpoints(

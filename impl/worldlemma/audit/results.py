@@ -81,6 +81,7 @@ def _encoder_to_json(readings: Readings, names: Iterable[str]) -> dict[str, Any]
         **as_columns({name: readings.figures.get(name, _PREDATES) for name in names}),
         "units": readings.units,
         "layers": [asdict(layer) for layer in readings.layers],
+        "input_rank": readings.input_rank,
         "frozen_encoder": readings.frozen_encoder,
     }
 
@@ -92,8 +93,8 @@ def _encoder_from_json(row: Row, names: Iterable[str]) -> Readings:
             figures[name] = _estimate(row[name], row["intervals"].get(name))
     figures.pop("return", None)
     layers = tuple(Layer(**{"roughness": None, **layer}) for layer in row["layers"])
-    frozen = row.get("frozen_encoder", False)
-    return Readings(figures, units=row["units"], layers=layers, frozen_encoder=frozen)
+    later = {key: row[key] for key in ("input_rank", "frozen_encoder") if key in row}
+    return Readings(figures, units=row["units"], layers=layers, **later)
 
 
 def _estimate(value: float | str, ends: Sequence[float | str] | None) -> Estimate:
@@ -135,6 +136,7 @@ class Audit:
     superseded: Sequence[Measured]
     """Checkpoints that were measured, of a training that this one has since replaced."""
     calibrations: Calibrations
+    learning_curve: Mapping[str, Sequence[float]] | None
     notes: Sequence[str]
     unreadable: Sequence[tuple[str, str]]
     """The checkpoints that were left out: each path, with the reason."""
@@ -142,7 +144,7 @@ class Audit:
 
     def to_json(self) -> dict[str, Any]:
         """The run's document in audit.json, with infinities as floats."""
-        exhibits: dict[str, Any] = {}
+        exhibits: dict[str, Any] = {"returns": self.learning_curve}
         for checkpoint in self.checkpoints:  # each picture is of the last that has it
             step, drawn = checkpoint.measured.step, checkpoint.measured.readings.exhibits
             exhibits |= {name: {"step": step, **exhibit} for name, exhibit in drawn.items()}

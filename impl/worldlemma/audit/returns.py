@@ -10,6 +10,7 @@ from worldlemma.audit.measures import estimate
 from worldlemma.audit.measures.estimate import Estimate, Unmeasured
 from worldlemma.protocols import Returns
 
+_CURVE_POINTS = 20
 PAPER_REACH = 5000
 """The paper averages returns within this many steps of a checkpoint (Table 4)."""
 
@@ -38,3 +39,10 @@ def return_near(
     if len(values) == 0:
         return Unmeasured(f"No return was logged within {reach:,} steps. Widen --return-window."), 0
     return estimate.signed_mean(values), len(values)
+
+
+def learning_curve(returns: Returns) -> dict[str, list[float]]:
+    """The log in a few points, each the mean of consecutive entries."""
+    pieces = np.array_split(np.arange(len(returns.steps)), min(_CURVE_POINTS, len(returns.steps)))
+    columns = {"steps": returns.steps, "values": returns.values}
+    return {name: [float(x[piece].mean()) for piece in pieces] for name, x in columns.items()}

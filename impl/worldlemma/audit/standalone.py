@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from worldlemma.audit.findings.diagnosis import diagnose
 from worldlemma.audit.findings.rule import Finding, Snapshot
 from worldlemma.audit.measures.encoder import ProtocolName
 from worldlemma.audit.measures.encoder.given import Transforms, measure_given_encoder
+from worldlemma.audit.measures.encoder.observations import Observations
 from worldlemma.audit.measures.estimate import as_columns
 from worldlemma.audit.measures.representation import readings_of
 from worldlemma.protocols import Encoder
@@ -58,12 +57,12 @@ class Measurements:
     notes: tuple[str, ...]
     """Where the method had to differ from the usual one."""
     findings: tuple[Finding, ...]
-    """The faults that one look at an encoder can show, the likeliest cause first. Their step is 0."""
+    """The faults that need no history, the likeliest cause first. Their step is 0."""
 
 
 def audit_encoder(
     encoder: Callable[[Tensor], Tensor] | Encoder,
-    inputs: Tensor | NDArray[Any],
+    inputs: Observations,
     protocol: ProtocolName = "fast",
     seed: int = 0,
     *,
@@ -77,10 +76,10 @@ def audit_encoder(
     inputs are left as they were found.
 
     Args:
-        encoder: Any torch callable, or an object with an `encode` method. Its output is
-            flattened to (B, E).
-        inputs: Floats, scaled as the encoder expects: images (B, C, H, W) or vectors (B, D).
-            If they come from episodes, keep them in time order. A world model from `open_run`
+        encoder: Any torch callable, or an object with an `encode` method. Its output, or the
+            latent in a dictionary, tuple or distribution, is flattened to (B, E).
+        inputs: As the encoder expects them: images (B, C, H, W), vectors (B, D), integer codes,
+            or a dictionary of these. If they come from episodes, keep them in time order. A world model from `open_run`
             expects images in [0, 1], and refuses those in 0-255 or [-0.5, 0.5].
         protocol: "paper" probes and transforms every input. "fast" samples inputs until κ and
             LEE are known to 1.5%, within a budget. TC uses every input in both.

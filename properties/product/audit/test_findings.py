@@ -40,7 +40,9 @@ def run_of(*changes):
 def snapshot(step, units, layers, **values):
     figures = {name: Estimate(value) for name, value in values.items() if value is not None}
     layers = tuple(Layer(**layer) for layer in layers)
-    return Snapshot(Readings(figures, units=units, layers=layers), Training(step=step))
+    return Snapshot(
+        Readings(figures, units=units, layers=layers, input_rank=16), Training(step=step)
+    )
 
 
 def found(*changes, **options):

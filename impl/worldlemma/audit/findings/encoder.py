@@ -74,8 +74,8 @@ def _of_each_encoder(evidence: Evidence) -> Evidence:
 def _collapse(case: Case) -> Iterator[str]:
     units = case.now.readings.units or 0
     wide = units >= 32  # a narrow latent may drop directions by design
-    if case["frames_changed"].value == 0 and case["sigma_max"].value != 0:
-        return  # the frames may all be the same
+    if not (input_rank := case.now.readings.input_rank):
+        return  # the inputs are all the same
     if (relative := case["relative_spread"].value) <= SPREAD_NULL:
         within = f", to {relative:.0e} of its length" if relative else ""
         yield f"Every input has the same latent{within}."
@@ -91,7 +91,12 @@ def _collapse(case: Case) -> Iterator[str]:
     rank = case.since("effective_rank")
     if rank.fell(RANK_FALL) and not case.since("spread").rose(2):
         yield f"The effective rank fell {rank:.3g}."
-    elif wide and case.nulls and case["effective_rank"].value < RANK_NULL:
+    elif (
+        wide
+        and case.nulls
+        and input_rank >= 2 * RANK_NULL
+        and case["effective_rank"].value < RANK_NULL
+    ):
         yield f"The {units:,} units span {case['effective_rank'].value:.2g} effective directions."
     for name, layer in _layers(case):
         low = layer["rank_share"].value <= LAYER_RANK_NULL

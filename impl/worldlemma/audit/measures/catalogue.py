@@ -48,7 +48,9 @@ CORRECTED_CHANNELS = ("condition", "tc_score", "equivariance_residual")
 
 def measure_agent(examination: Examination) -> Readings:
     """Every family's readings. The agent is left as it was found."""
-    with measuring_mode(examination.agent, examination.device, torch.float32):
+    with measuring_mode(
+        examination.agent, examination.device, torch.float32, examination.method.seed
+    ):
         return reduce(operator.or_, (_measure(family, examination) for family in FAMILIES))
 
 

@@ -50,6 +50,8 @@ class Readings:
     units: int | None = None
     """The width of the audited representation."""
     layers: tuple[Layer, ...] = ()
+    input_rank: float = 0.0
+    """The effective rank of the encoder's inputs, up to 16."""
     frozen_encoder: bool = False
     extras_encoder: Readings | None = None
     """The same measures of the encoder of the vectors beside the frames."""
@@ -70,6 +72,7 @@ class Readings:
             {**self.exhibits, **other.exhibits},
             self.units or other.units,
             self.layers + other.layers,
+            self.input_rank or other.input_rank,
             self.frozen_encoder or other.frozen_encoder,
             self.extras_encoder or other.extras_encoder,
             self.decoder_keys | other.decoder_keys,

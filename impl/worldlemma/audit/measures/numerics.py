@@ -18,7 +18,7 @@ from worldlemma.audit.measures.estimate import (
 )
 from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Metric, Readings
-from worldlemma.audit.measures.measuring_mode import modules_of
+from worldlemma.audit.measures.modules import modules_of
 
 METRICS = {
     "nonfinite_weights": Metric("Weights not finite", "Share of weights that are NaN or infinite."),

@@ -72,15 +72,15 @@ def measure(examination: Examination) -> Readings:
 
 def readings_of(encoder: MeasuredEncoder, agent: object) -> Readings:
     """An agent that states its traits is believed on whether its encoder is frozen."""
+    frozen = agent.traits.frozen_encoder if isinstance(agent, Described) else encoder.frozen
     return Readings(
         encoder.figures,
         encoder.notes,
         {"lee_picture": asdict(encoder.picture)} if encoder.picture else {},
         encoder.units,
         encoder.layers,
-        frozen_encoder=agent.traits.frozen_encoder
-        if isinstance(agent, Described)
-        else encoder.frozen,
+        encoder.input_rank,
+        frozen_encoder=frozen,
         not_finite=("the output of the encoder",) * encoder.not_finite,
     )
 

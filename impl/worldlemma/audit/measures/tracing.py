@@ -12,6 +12,7 @@ from torch.distributions import Categorical, Independent, Normal, OneHotCategori
 
 from worldlemma.audit.measures.agent import NotFinite, checked_decoding, users_code
 from worldlemma.audit.measures.encoder.given import as_function
+from worldlemma.audit.measures.encoder.outputs import latent_of
 from worldlemma.audit.measures.estimate import NotMeasurable
 from worldlemma.audit.measures.sample import inputs_of
 from worldlemma.protocols import Clips, SequenceModel, Trace
@@ -87,7 +88,7 @@ def _pieces(
 def _encode(agent: object, inputs: Tensor) -> Pass:
     """Without a memory, the state is the encoder's output."""
     with users_code(f"encode fails on inputs of shape {tuple(inputs.shape[2:])}"):
-        features = as_function(agent)(inputs.flatten(0, 1).clone())
+        features = latent_of(as_function(agent)(inputs.flatten(0, 1).clone()))[0]
         return Pass(state=features.reshape(*inputs.shape[:2], -1))
 
 

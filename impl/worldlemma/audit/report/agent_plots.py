@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from worldlemma._core.plot_style import COLOURS, GRID, INK, MUTED
-from worldlemma.audit.report.axes import HALF, THIRD, column_of, panel, value_axis
+from worldlemma.audit.report.axes import HALF, THIRD, column_of, panel, step_axis, value_axis
 from worldlemma.audit.report.plots import Stroke
 from worldlemma.audit.report.wording import Document
 
@@ -35,7 +35,16 @@ def error_by_horizon(exhibit: Document) -> Figure:
     for name, (_, stroke) in PREDICTORS.items():
         _curve(axes, exhibit["horizons"], exhibit[name], stroke)
     value_axis(axes, np.concatenate([column_of(exhibit[name], "value") for name in PREDICTORS]))
-    axes.set(xticks=exhibit["horizons"], xlabel="Steps imagined", ylabel="Mean squared error")
+    axes.set(xticks=exhibit["horizons"], xlabel="Steps imagined")
+    return figure
+
+
+def learning_curve(exhibit: Document) -> Figure:
+    """The logged return against the step."""
+    figure, axes = panel(THIRD, 1.8)
+    steps, values = (np.array(exhibit[name], np.float64) for name in ("steps", "values"))
+    axes.plot(steps, values, color=INK, linewidth=1.3, marker="o" * (len(steps) < 10), ms=3)
+    step_axis(axes, steps)
     return figure
 
 

@@ -115,6 +115,7 @@ def _environment() -> jinja2.Environment:
         summary=summary,
         colours=_COLOURS,
         tracks=TRACKS,
+        counts=("episode_lengths", "action_shift", "reward_shift", "active_groups"),
         metrics=METRICS,
         reason_missing=reason_missing,
     )
