@@ -64,7 +64,7 @@ def assemble(run: Run, name: str, options: Options, slot: RunSlot, progress: Pro
         calibrations=calibrate_checkpoints(
             steps, earned, columns, window=options.window, seed=options.seed
         ),
-        learning_curve=run.returns and learning_curve(run.returns),
+        learning_curve=learning_curve(run.returns) if run.returns else None,
         notes=[
             *run.notes,
             *run.late_notes,

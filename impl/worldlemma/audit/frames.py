@@ -117,7 +117,7 @@ class FrameSet:
             _clips_in(arrays, f"sample_{f.name}_", path) for f in dataclasses.fields(ReplaySample)
         ]
         spread = draws[0] or (clips if clips and _has_actions(clips) else None)
-        sample = spread and ReplaySample(spread, *draws[1:])
+        sample = ReplaySample(spread, *draws[1:]) if spread else None
         step = int(arrays[_STEP_KEY]) if _STEP_KEY in arrays else None
         notes = arrays[_NOTES_KEY].tobytes().decode().split("\0") if _NOTES_KEY in arrays else ()
         return cls(arrays.get("frames"), clips, arrays.get("extras"), sample, step, tuple(notes))

@@ -92,7 +92,9 @@ def _encoder_from_json(row: Row, names: Iterable[str]) -> Readings:
         if row.get(name) is not None:
             figures[name] = _estimate(row[name], row["intervals"].get(name))
     figures.pop("return", None)
-    layers = tuple(Layer(**{"roughness": None, **layer}) for layer in row["layers"])
+    layers = tuple(
+        Layer(**(layer | {"roughness": layer.get("roughness")})) for layer in row["layers"]
+    )
     later = {key: row[key] for key in ("input_rank", "frozen_encoder") if key in row}
     return Readings(figures, units=row["units"], layers=layers, **later)
 

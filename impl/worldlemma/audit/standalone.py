@@ -79,8 +79,9 @@ def audit_encoder(
         encoder: Any torch callable, or an object with an `encode` method. Its output, or the
             latent in a dictionary, tuple or distribution, is flattened to (B, E).
         inputs: As the encoder expects them: images (B, C, H, W), vectors (B, D), integer codes,
-            or a dictionary of these. If they come from episodes, keep them in time order. A world model from `open_run`
-            expects images in [0, 1], and refuses those in 0-255 or [-0.5, 0.5].
+            or a dictionary of these. If they come from episodes, keep them in time order. A world
+            model from `open_run` expects images in [0, 1], and refuses those in 0-255 or
+            [-0.5, 0.5].
         protocol: "paper" probes and transforms every input. "fast" samples inputs until κ and
             LEE are known to 1.5%, within a budget. TC uses every input in both.
         seed: Seeds the probes and the sampling.

@@ -47,7 +47,7 @@ def _stuck(case: Case) -> Iterator[str]:
     if top.value >= STUCK_SHARE:
         yield f"It takes one action {percent(top.value)} of the time."
     elif not top.known and variety.value <= STUCK_VARIETY:
-        yield f"Over all states, its actions have {percent(variety.value)} of random ones' variance."
+        yield f"Its actions have {percent(variety.value)} of random ones' variance."
     else:
         return
     yield from _edge_words(case)

@@ -103,7 +103,7 @@ RULES = (
         evidence=_shifted_actions,
         message="Actions are not stored with the frames that they led to.",
         remedy="Check the order in which a step is stored against the one that the model is "
-        "trained on. If the environment really delays actions, add the last ones to the observation.",
+        "trained on. If the environment really delays actions, let the agent observe them.",
         spoils=("dynamics", "reward", "continuation", "critic", "actor"),
     ),
     Rule(

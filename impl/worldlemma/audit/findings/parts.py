@@ -100,7 +100,7 @@ def is_in_doubt(part: Part, snapshot: Snapshot) -> bool:
 
 
 def statuses(snapshot: Snapshot, findings: Sequence[Finding], early: Set[Part]) -> list[PartStatus]:
-    """Of every part, given the checkpoint's findings and the parts that lack skill but are young."""
+    """Of every part, given the findings and the parts that lack skill but are young."""
     return [_status(part, snapshot, findings, part in early) for part in PARTS]
 
 

@@ -59,7 +59,7 @@ def _weak_decoder(case: Case) -> Iterator[str]:
 
 def _no_dynamics(case: Case) -> Iterator[str]:
     prior, held = case["prior_error"], case["held_state_error"]
-    # Within its free bits the prior is not trained, and may be far from a posterior that says little.
+    # Within its free bits the prior is not trained, and may be far from a quiet posterior.
     if prior.low >= USELESS_PRIOR and (
         case["kl"].low >= BEYOND_FREE_BITS or not held.high < USELESS_PRIOR
     ):

@@ -111,7 +111,7 @@ def _moments(examination: Examination) -> tuple[Tensor, Tensor, dict[str, Any]]:
 
 
 def _unbiased_moments(draws: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
-    """From draws (K, N, T, A). The means are shrunk until their variance is that of the true ones."""
+    """From draws (K, N, T, A). The means are shrunk to the variance of the true ones."""
     mean, variance = draws.mean(0), draws.var(0)
     centre, observed = mean[counted].mean(0), mean[counted].var(0, correction=0)
     kept = (1 - variance[counted].mean(0) / len(draws) / observed).nan_to_num(0).clamp(0, 1)

@@ -127,6 +127,4 @@ def _rows(clips: Clips) -> Tensor:
 
 def _components(rows: Tensor) -> Tensor:
     """(N, T, ·): the leading principal components of rows (N, T, D)."""
-    return regression.leading_components(rows.flatten(0, 1), _COMPONENTS).unflatten(
-        0, rows.shape[:2]
-    )
+    return regression.leading_components(rows.flatten(0, 1), _COMPONENTS).view(*rows.shape[:2], -1)

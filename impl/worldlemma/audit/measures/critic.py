@@ -33,7 +33,7 @@ _RELIABLE = 0.3  # the correlation between two futures' returns
 METRICS = {
     "critic_error": Metric(
         "Critic error",
-        f"Squared error against {HORIZON} imagined steps, without their luck, over a zero critic's.",
+        f"Squared error against {HORIZON} imagined steps, less their luck, over a zero critic's.",
         1,
     ),
     "critic_correlation": Metric(

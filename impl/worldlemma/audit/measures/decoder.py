@@ -59,7 +59,8 @@ def _score_extras(
     decoded = examination.checked().decode_extras(
         examination.states().flatten(0, 1), extras.shape[-1]
     )
-    squares, figures = (decoded.cpu().view_as(extras) - extras).square(), {}
+    squares = (decoded.cpu().view_as(extras) - extras).square()
+    figures: Figures = {}
     for name, columns in named.items():
         baseline = deviations(extras[..., columns], counted).square()
         figures |= _score(name, squares[..., columns], baseline, counted)
@@ -69,7 +70,7 @@ def _score_extras(
 def _score(
     name: str, errors: Tensor, baseline: Tensor, counted: Tensor, flat: str = "It never changes."
 ) -> Figures:
-    """From squared errors (N, T, columns). Columns that are not decoded, and so NaN, are left out."""
+    """From squared errors (N, T, columns). Those that are not decoded are NaN, and left out."""
 
     def score() -> Estimate:
         if not (decoded := ~errors.isnan().all(1).all(0)).any():

@@ -56,7 +56,7 @@ def film(examination: Examination) -> dict[str, Any] | None:
 
 
 def _strip(frames: Tensor) -> str:
-    """Frames (T, C, H, W) in a row. Without three channels, the last in grey, or the first three."""
+    """Frames (T, C, H, W) in a row. Shown are the first three channels, or else the last."""
     channels = frames.shape[1]
     shown = frames[:, :3] if channels % 3 == 0 else frames[:, -1:].expand(-1, 3, -1, -1)
     spaced = torch.nn.functional.pad(shown.nan_to_num().clamp(0, 1), (0, 1), value=1.0)

@@ -100,7 +100,8 @@ def gaussian_divergences(moments: Tensor, counted: Tensor) -> tuple[Tensor, Tens
 
     def divergence(centre: Tensor, width: Tensor) -> Tensor:
         share = (scale / width).square()
-        return (share + ((mean - centre) / width).square() - 1 - share.log()).clamp(min=0) / 2
+        twice: Tensor = share + ((mean - centre) / width).square() - 1 - share.log()
+        return twice.clamp(min=0) / 2
 
     variance = mean[counted].var(0, correction=0) + scale[counted].square().mean(0)
     return divergence(mean[counted].mean(0), variance.sqrt()), divergence(*prior)

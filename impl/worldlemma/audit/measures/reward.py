@@ -59,7 +59,7 @@ def measure(examination: Examination) -> Readings:
             (seen - real).square(), real.square(), counted, "Every reward is zero."
         ),
     )
-    shown = evenly_spaced(int(counted.sum()), _POINTS) if counted.any() else []
+    shown = evenly_spaced(int(counted.sum()), _POINTS)
     points = {"real": real[counted][shown].tolist(), "predicted": seen[counted][shown].tolist()}
     return Readings(figures, exhibits={"rewards": points} if len(shown) else {})
 

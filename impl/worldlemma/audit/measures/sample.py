@@ -63,7 +63,7 @@ def inputs_of(clips: Clips, which: slice | list[int], steps: slice = slice(None)
     """Some clips' observations as an agent takes them: (N, T, C, H, W) or (N, T, D)."""
     observations = clips.observations[which][:, steps]
     flat = as_tensor(observations.reshape(-1, *observations.shape[2:]))
-    return as_float(flat).unflatten(0, observations.shape[:2])
+    return as_float(flat).view(*observations.shape[:2], *flat.shape[1:])
 
 
 def scored_steps(clips: Clips) -> Tensor:

@@ -152,6 +152,5 @@ def _check_trace(trace: Trace, inputs: Tensor) -> None:
         raise NotMeasurable(f"The agent's trace must return a protocols.Trace: {error}.") from error
     for name, shape in found.items():
         if shape != wanted[name]:
-            raise NotMeasurable(
-                f"The agent's trace gives a {name} of shape {shape}, not {tuple(wanted[name] or ())}."
-            )
+            right = tuple(wanted[name] or ())
+            raise NotMeasurable(f"The agent's trace gives a {name} of shape {shape}, not {right}.")

@@ -74,7 +74,7 @@ def against_truth(exhibit: Document, x: str, y: str, labels: tuple[str, str]) ->
 
 
 def action_shares(exhibit: Document) -> Figure:
-    """The policy's actions beside the replay's: of each discrete one, or a continuous one's bins."""
+    """The policy's actions beside the replay's: discrete ones, or a continuous one's bins."""
     continuous = "edges" in exhibit
     figure, axes = panel(THIRD * 2 / 3 if continuous else HALF, 1.6 if continuous else 2.2)
     for side, (name, (_, stroke)) in zip((-1, 1), ACTIONS.items(), strict=True):

@@ -79,8 +79,8 @@ def profile(
         transform=edge,
         clip_on=False,
     )
-    if name in METRICS and METRICS[name].no_skill is not None:
-        axes.axhline(METRICS[name].no_skill, color=plot_style.MUTED, lw=0.9, ls="dashed")
+    if name in METRICS and (no_skill := METRICS[name].no_skill) is not None:
+        axes.axhline(no_skill, color=plot_style.MUTED, lw=0.9, ls="dashed")
     every_step = np.concatenate([column_of(run["checkpoints"], "step") for run in runs])
     step_axis(axes, every_step)
     value_axis(axes, np.concatenate(series))
