@@ -15,7 +15,7 @@ from experiments.world_models.prediction import (
 )
 from experiments.world_models.results import TRACKS, RunResult
 from worldlemma.audit.calibration import performance_gap
-from worldlemma.audit.measures.catalogue import METRICS
+from worldlemma.audit.measures.paper import PAPER_METRICS
 
 LEVEL = 0.05
 FEWEST_RUNS = 5
@@ -24,7 +24,7 @@ FEWEST_RUNS = 5
 LATER, OTHER_SEEDS = "later checkpoints", "other seeds"
 BASELINES = {"constant": "a constant", "step": "the step", "last": "the window's last gap"}
 MEASURES = {f"rhs {track}": f"RHS, {track}" for track in TRACKS} | {
-    name: metric.label for name, metric in METRICS.items()
+    name: metric.label for name, metric in PAPER_METRICS.items()
 }
 
 
@@ -90,7 +90,7 @@ def _predictors(run: RunResult) -> dict[str, Array]:
         points = run.calibrations[track].points if track in run.calibrations else []
         rhs = {point.step: point.rhs for point in points}
         found[f"rhs {track}"] = np.array([rhs.get(step, np.nan) for step in run["step"]])
-    return found | {name: run[name] for name in METRICS}
+    return found | {name: run[name] for name in PAPER_METRICS}
 
 
 def _in_window(run: RunResult) -> NDArray[np.bool_]:

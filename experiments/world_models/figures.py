@@ -14,7 +14,7 @@ from experiments.world_models.results import TRACKS, Results
 from experiments.world_models.tables import penalty_label
 from worldlemma._core import plot_style
 from worldlemma._core.plot_style import COLOURS, FONT_SIZE, format_steps
-from worldlemma.audit.measures.catalogue import METRICS
+from worldlemma.audit.measures.paper import PAPER_METRICS
 
 _TRACK_COLOURS = dict(zip(TRACKS, (plot_style.PRINTED, plot_style.CORRECTED), strict=True))
 
@@ -76,7 +76,7 @@ def bound(results: Results) -> Figure:
 def penalty(results: Results) -> Figure:
     """The TC control, as medians over seeds (the paper's Figure 9, and two more panels)."""
     shown = {"return": "Return", "tc": "TC, as printed"}
-    shown |= {name: METRICS[name].label for name in ("tc_score", "spread")}
+    shown |= {name: PAPER_METRICS[name].label for name in ("tc_score", "spread")}
     figure, panels = _panels(list(shown.values()))
     for axes, name in zip(panels, shown, strict=True):
         for arm in results.control_arms:

@@ -14,14 +14,14 @@ from experiments.world_models.prediction import Array
 from worldlemma._core.errors import InputError
 from worldlemma._core.storage import read_json, write_file, write_json
 from worldlemma.audit.calibration import Calibration, CalibrationError, calibrate
-from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, METRICS, PRINTED_CHANNELS
+from worldlemma.audit.measures.paper import CORRECTED_CHANNELS, PAPER_METRICS, PRINTED_CHANNELS
 from worldlemma.tables import read_table, write_table
 
 FORMAT = 1
 TRACKS = {"as printed": PRINTED_CHANNELS, "corrected": CORRECTED_CHANNELS}
 
 _SUMMARY, _TABLE = "study.json", "checkpoints.csv"
-_COLUMNS = ("step", "return", "episodes", *METRICS)
+_COLUMNS = ("step", "return", "episodes", *PAPER_METRICS)
 
 
 @dataclass(frozen=True)

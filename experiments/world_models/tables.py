@@ -13,7 +13,7 @@ from experiments.world_models.prediction import Array, mean_and_margin
 from experiments.world_models.results import TRACKS, ArmResult, Results
 from worldlemma._core.wording import markdown_table
 from worldlemma.audit.calibration import Calibration, rank_correlation
-from worldlemma.audit.measures.catalogue import METRICS
+from worldlemma.audit.measures.paper import PAPER_METRICS
 
 _MISSING = "–"
 _CORRELATED = (
@@ -120,7 +120,7 @@ def bound(results: Results) -> str:
 
 def correlations(results: Results) -> str:
     """Spearman's ρ with the return, of levels and of successive changes."""
-    labels = {"step": "*Step*"} | {name: METRICS[name].label for name in _CORRELATED}
+    labels = {"step": "*Step*"} | {name: PAPER_METRICS[name].label for name in _CORRELATED}
     arms = results.main_arms
     rows = [
         [label, *(_spearman(arm, name, order) for arm in arms for order in (0, 1))]
@@ -151,7 +151,9 @@ def ablations(results: Results) -> str:
         for name in TRACKS[label[1]]:
             without = [c.leave_one_out[name] for c in found if name in c.leave_one_out]
             widths = _median(c.width.mean for c in found), _median(a.mean_bound for a in without)
-            rows.append([*label, METRICS[name].label, _share(a.coverage for a in without), *widths])
+            rows.append(
+                [*label, PAPER_METRICS[name].label, _share(a.coverage for a in without), *widths]
+            )
     header = ["Left out", "Coverage at the same β*", "Mean bound with it", "without it, refitted"]
     return markdown_table(["Task", "Channels", *header], rows)
 
@@ -181,7 +183,11 @@ def penalty(results: Results) -> str:
             for name in shown
         ]
         rows.append([penalty_label(arm), finals, *ends])
-    header = ["Penalty", "Final return of each seed", *(METRICS[name].label for name in shown)]
+    header = [
+        "Penalty",
+        "Final return of each seed",
+        *(PAPER_METRICS[name].label for name in shown),
+    ]
     return markdown_table(header, rows)
 
 

@@ -42,7 +42,7 @@ def measure_run(
     """
     if run.replay is None:
         raise InputError(f"{run.path} has no replay. The study needs runs that kept theirs.")
-    frames = FrameSet.draw(run.replay, FRAMES, 0, scattered=True).with_sample(run.replay, 0)
+    frames = FrameSet.draw(run.replay, FRAMES, 0, scattered=True).with_sample(run.replay, FRAMES, 0)
     conditions = Conditions(frames, Method(region=world_region(run, frames)), device)
     store, cases, rows = MeasurementCache(cache), list(_cases(run, damaged)), []
     planting = file_digest(Path(__file__).with_name("planting.py"))

@@ -16,7 +16,7 @@ from experiments.faults.planted.scoring import (
 )
 from experiments.faults.tables import share
 from worldlemma._core.wording import markdown_table
-from worldlemma.audit.measures.catalogue import METRICS, PRINTED_CHANNELS
+from worldlemma.audit.measures.paper import PAPER_METRICS, PRINTED_CHANNELS
 
 
 def read_cases(folder: Path) -> list[Row]:
@@ -53,7 +53,7 @@ def _detectors(cases: Sequence[Row], thresholds: dict[str, float]) -> str:
     detectors: dict[str, Callable[[Row], set[str] | None]] = {
         "**Findings** (corrected)": lambda c: {c["named"]} if c["named"] else None,
         "Findings, with no history": lambda c: {c["named_alone"]} if c["named_alone"] else None,
-        **{f"{METRICS[name].label} (as printed)": channels(name) for name in BASELINES},
+        **{f"{PAPER_METRICS[name].label} (as printed)": channels(name) for name in BASELINES},
         "Any of κ, TC and LEE": channels(*PRINTED_CHANNELS),
     }
     strong = [case for case in cases if case["strength"] == "strong"]

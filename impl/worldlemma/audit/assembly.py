@@ -18,8 +18,8 @@ from worldlemma.audit.findings.rule import Snapshot
 from worldlemma.audit.findings.training import Training
 from worldlemma.audit.findings.verdict import verdict
 from worldlemma.audit.folder import RunSlot
-from worldlemma.audit.measures.catalogue import PAPER_METRICS
 from worldlemma.audit.measures.examination import Method
+from worldlemma.audit.measures.paper import PAPER_METRICS
 from worldlemma.audit.measuring import Conditions, measure_checkpoints
 from worldlemma.audit.options import Options
 from worldlemma.audit.results import Audit, CheckpointResult, Measured

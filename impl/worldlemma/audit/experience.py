@@ -87,7 +87,9 @@ def _refreshed(earlier: FrameSet, run: Run, options: Options) -> FrameSet:
         return fresh
     if earlier.sample_step == step or earlier.clips is None:
         return earlier
-    return _with_notes(earlier.with_sample(run.replay, options.seed, step), run.replay)
+    return _with_notes(
+        earlier.with_sample(run.replay, options.frame_count, options.seed, step), run.replay
+    )
 
 
 def _with_notes(frames: FrameSet, replay: Replay) -> FrameSet:
@@ -126,7 +128,7 @@ def _draw(run: Run, options: Options) -> FrameSet:
         )
     frames = FrameSet.draw(replay, options.frame_count, options.seed, scattered=scattered)
     step = run.checkpoints[-1].step if run.checkpoints else None
-    return _with_notes(frames.with_sample(replay, options.seed, step), replay)
+    return _with_notes(frames.with_sample(replay, options.frame_count, options.seed, step), replay)
 
 
 def read_saved_frames(path: Path) -> FrameSet:

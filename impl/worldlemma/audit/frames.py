@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from worldlemma._core.errors import InputError
 from worldlemma._core.storage import atomic_path, require_format
-from worldlemma.audit.measures.sample import ReplaySample
+from worldlemma.audit.measures.sample import CLIPS, ReplaySample
 from worldlemma.protocols import Clips, Replay
 
 FORMAT = 2
@@ -63,11 +63,19 @@ class FrameSet:
         clips = replay.sample(PREDICTION_CLIPS, CLIP_LENGTH, seed)
         return cls(singles.observations[:, 0], clips, extras)
 
-    def with_sample(self, replay: Replay, seed: int, step: int | None = None) -> FrameSet:
-        """The same frames and clips, with a sample of the replay as it is now."""
+    def with_sample(
+        self, replay: Replay, count: int, seed: int, step: int | None = None
+    ) -> FrameSet:
+        """The same frames and clips, with a sample of the replay as it is now.
+
+        It is smaller where the `count` of frames that were asked for is small.
+        """
         if self.clips is None or not _has_actions(self.clips):
             return dataclasses.replace(self, sample_step=step)
-        return dataclasses.replace(self, sample=ReplaySample.draw(replay, seed), sample_step=step)
+        clips = min(CLIPS, max(CLIPS // 4, count // 4))
+        return dataclasses.replace(
+            self, sample=ReplaySample.draw(replay, seed, clips), sample_step=step
+        )
 
     @property
     def observations(self) -> NDArray[Any]:

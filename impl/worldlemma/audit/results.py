@@ -10,13 +10,13 @@ from typing import Any
 from worldlemma._core.storage import strict_json
 from worldlemma.audit.calibration.results import Calibrations
 from worldlemma.audit.findings.diagnosis import Diagnosis
-from worldlemma.audit.measures import representation
 from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.audit.measures.encoder.layers import Layer
 from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured, as_columns
 from worldlemma.audit.measures.family import Readings
+from worldlemma.audit.measures.paper import ENCODER_METRICS
+from worldlemma.audit.report.outputs import FORMAT
 
-FORMAT = 2
 Row = Mapping[str, Any]
 
 _PREDATES = Unmeasured("An earlier version measured this checkpoint, and its file is gone.")
@@ -52,7 +52,7 @@ class Measured:
             "step": self.step,
             "updates": self.updates,
             **_encoder_to_json(readings, METRICS),
-            "extras_encoder": extras and _encoder_to_json(extras, representation.METRICS),
+            "extras_encoder": extras and _encoder_to_json(extras, ENCODER_METRICS),
             "decoder_keys": {key: asdict(x) for key, x in readings.decoder_keys.items()},
             "not_finite": list(readings.not_finite),
             "source": asdict(self.source),
@@ -68,7 +68,7 @@ class Measured:
         extras = row.get("extras_encoder")
         rest = Readings(
             {},
-            extras_encoder=extras and _encoder_from_json(extras, representation.METRICS),
+            extras_encoder=extras and _encoder_from_json(extras, ENCODER_METRICS),
             decoder_keys=keys,
             not_finite=tuple(row.get("not_finite", ())),
         )
@@ -92,9 +92,8 @@ def _encoder_from_json(row: Row, names: Iterable[str]) -> Readings:
         if row.get(name) is not None:
             figures[name] = _estimate(row[name], row["intervals"].get(name))
     figures.pop("return", None)
-    layers = tuple(
-        Layer(**(layer | {"roughness": layer.get("roughness")})) for layer in row["layers"]
-    )
+    described: list[dict[str, Any]] = [{"roughness": None, **layer} for layer in row["layers"]]
+    layers = tuple(Layer(**layer) for layer in described)
     later = {key: row[key] for key in ("input_rank", "frozen_encoder") if key in row}
     return Readings(figures, units=row["units"], layers=layers, **later)
 

@@ -16,7 +16,7 @@ from worldlemma._core.storage import read_json, write_file
 from worldlemma._core.wording import counted
 from worldlemma.audit.report import outputs
 from worldlemma.audit.report.axes import to_svg
-from worldlemma.audit.results import FORMAT as AUDIT_FORMAT
+from worldlemma.audit.report.outputs import FORMAT as AUDIT_FORMAT
 from worldlemma.sweep import plots, tables
 from worldlemma.sweep.results import Results
 

@@ -34,7 +34,9 @@ def as_clips(arrays, length=24):
     }
     cut["is_first"][:, 0] = True
     return Clips(
-        *(cut[k] for k in ("observation", "action", "reward", "is_first")), None, cut["is_terminal"]
+        *(cut[k] for k in ("observation", "prev_action", "reward", "is_first")),
+        None,
+        cut["is_terminal"],
     )
 
 
@@ -152,7 +154,7 @@ def test_random_actions_are_uniform_over_what_could_be_done():
 @pytest.mark.parametrize("shift", alignment.SHIFTS)
 def test_a_planted_shift_is_the_one_that_fits_best(shift):
     arrays = drift.experience(64 * 24)
-    moved = {name: np.roll(arrays[name], shift, 0) for name in ("action", "reward")}
+    moved = {name: np.roll(arrays[name], shift, 0) for name in ("prev_action", "reward")}
     found = alignment.measure(as_clips(arrays | moved))
     assert found.value("action_shift") == found.value("reward_shift") == shift
     pushed = (drift.PUSH * drift.EXPLORE) ** 2

@@ -30,7 +30,7 @@ def experience(steps=6000, seed=0, policy=None):
     x, alive, action, reward, first, terminal = np.array(rows, np.float32).T
     return {
         "observation": np.stack([x, alive], 1),
-        "action": action[:, None],
+        "prev_action": action[:, None],
         "reward": reward,
         "is_first": first > 0,
         "is_terminal": terminal > 0,

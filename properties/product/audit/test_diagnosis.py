@@ -8,7 +8,7 @@ from torch.distributions import Normal
 import worldlemma as wl
 from properties.product.audit import drift
 from worldlemma.audit.findings.catalogue import KINDS, parse_kinds
-from worldlemma.audit.measures.family import PARTS
+from worldlemma.audit.measures.metric import PARTS
 from worldlemma.protocols import Returns, Series, Setting, Traits
 
 ARRAYS = drift.experience()
@@ -21,7 +21,7 @@ RISING = Returns(STEPS, STEPS / 100 + np.sin(STEPS), "a test")
 def audit(tmp_path):
     def run(*agents, arrays=None, **fields):
         made = drift.run_of(tmp_path, *agents, arrays=ARRAYS | (arrays or {}), **fields)
-        return wl.audit_run(made, frame_count=64, device="cpu")
+        return wl.audit_run(made, frame_count=256, device="cpu")
 
     return run
 
@@ -74,10 +74,7 @@ def test_a_broken_part_is_named_first(audit, kind):
 
 
 def rolled(name, by):
-    moved = np.roll(ARRAYS[name], by, axis=0)
-    if name == "action":  # or the reader would see the other convention, and put it right
-        moved[ARRAYS["is_first"]] = 0
-    return {name: moved}
+    return {name: np.roll(ARRAYS[name], by, axis=0)}
 
 
 def frozen():
@@ -89,8 +86,8 @@ def frozen():
     ("arrays", "kind", "words"),
     [
         (frozen(), "frozen_frames", "changes at 0%"),
-        (rolled("action", 1), "shifted_actions", "1 step late"),
-        (rolled("action", -1), "shifted_actions", "1 step early"),
+        (rolled("prev_action", 1), "shifted_actions", "1 step late"),
+        (rolled("prev_action", -1), "shifted_actions", "1 step early"),
         (rolled("reward", -1), "shifted_rewards", "1 step early"),
         (rolled("reward", 1), "shifted_rewards", "1 step late"),
         (rolled("is_terminal", 1), "wrong_flags", "disagree"),

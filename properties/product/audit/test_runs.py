@@ -19,7 +19,7 @@ from properties.product.audit.encoders import gaussian, images
 from worldlemma.audit import cache, measuring
 from worldlemma.audit.experience import read_saved_frames
 from worldlemma.audit.frames import FrameSet
-from worldlemma.audit.measures.prediction import METRICS as ERRORS
+from worldlemma.audit.measures.paper import PREDICTION_METRICS as ERRORS
 from worldlemma.audit.options import Options
 from worldlemma.audit.runs import audit_runs
 from worldlemma.protocols import Checkpoint, Clips, Run, Trace, Traits

@@ -14,7 +14,7 @@ from experiments.world_models.presets import STUDIES
 from experiments.world_models.results import RunResult, read_results
 from worldlemma import open_run
 from worldlemma._core.settings import config_from_json
-from worldlemma.audit.measures.catalogue import METRICS
+from worldlemma.audit.measures.paper import PAPER_METRICS
 from worldlemma.dreamer.config import DreamerConfig
 
 
@@ -47,7 +47,7 @@ def test_a_gain_in_every_run_gets_the_smallest_p_value():
 def test_the_contest_finds_a_planted_predictor_and_no_other():
     random, runs = np.random.default_rng(0), []
     for _ in range(8):
-        columns = {name: random.uniform(size=12) for name in (*METRICS, "return")}
+        columns = {name: random.uniform(size=12) for name in (*PAPER_METRICS, "return")}
         columns |= {"step": np.arange(1.0, 13), "aliasing": 3 - columns["return"]}
         runs.append(RunResult(columns, (1, 6), {}))
     later, other_seeds = hold_contests(runs)

@@ -9,7 +9,7 @@ from matplotlib.image import imsave
 
 from worldlemma._core.storage import strict_json
 from worldlemma.audit.calibration import calibrate_checkpoints
-from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, METRICS, PRINTED_CHANNELS
+from worldlemma.audit.measures.paper import CORRECTED_CHANNELS, PAPER_METRICS, PRINTED_CHANNELS
 
 CHANNELS = PRINTED_CHANNELS + CORRECTED_CHANNELS
 NO_DECODER = "The model has no decoder."
@@ -56,7 +56,7 @@ def finding(step, kind="collapse"):
 
 def document(count=12, *, name="crafter-seed0", metrics=CHANNELS, window=None, seed=0, **changes):
     """A run. Each of `changes` sets a metric or the return at every checkpoint."""
-    rows = checkpoints(count, [metric for metric in metrics if metric in METRICS], seed)
+    rows = checkpoints(count, [metric for metric in metrics if metric in PAPER_METRICS], seed)
     for row in rows:
         row |= changes
         row["intervals"] = {
@@ -82,5 +82,5 @@ def document(count=12, *, name="crafter-seed0", metrics=CHANNELS, window=None, s
 
 def columns(rows):
     steps, earned = ([row[key] for row in rows] for key in ("step", "return"))
-    measures = {key: [row.get(key) for row in rows] for key in METRICS}
+    measures = {key: [row.get(key) for row in rows] for key in PAPER_METRICS}
     return steps, earned, measures

@@ -13,7 +13,7 @@ from worldlemma.audit.calibration.formulas import Array
 from worldlemma.audit.calibration.procedure import CalibrationError, calibrate
 from worldlemma.audit.calibration.ranks import rank_correlation
 from worldlemma.audit.calibration.results import Calibrations, Correlations
-from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, PRINTED_CHANNELS
+from worldlemma.audit.measures.paper import CORRECTED_CHANNELS, PRINTED_CHANNELS
 
 _CHANNELS = {"calibration": PRINTED_CHANNELS, "calibration_corrected": CORRECTED_CHANNELS}
 

@@ -16,7 +16,7 @@ from worldlemma import __version__
 from worldlemma._core.errors import InputError
 from worldlemma._core.storage import strict_json
 from worldlemma.audit.calibration.checkpoints import calibrate_checkpoints
-from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, METRICS
+from worldlemma.audit.measures.paper import CORRECTED_CHANNELS, PAPER_METRICS
 from worldlemma.tables import Repeats, Table, find_returns, find_steps, series_by_step
 
 MOST_CHECKPOINTS = 5000
@@ -45,7 +45,7 @@ def calibrate_table(
     for name, part in _runs(table).items():
         rows = _checkpoints(part, steps, found, repeats)
         at, earned = ([row[key] for row in rows] for key in ("step", "return"))
-        measures = {key: [row[key] for row in rows] for key in METRICS if key in found}
+        measures = {key: [row[key] for row in rows] for key in PAPER_METRICS if key in found}
         calibrated = calibrate_checkpoints(at, earned, measures, window=window, seed=seed)
         results = strict_json(asdict(calibrated))
         if all(row["return"] is None for row in rows):
@@ -84,7 +84,7 @@ def _find_columns(table: Table, named: Mapping[str, str | None]) -> dict[str, in
             given or name, aliases=() if given else aliases, option=f"--{name}-column"
         )
     numeric = set(table.numeric_columns())
-    for name in METRICS:
+    for name in PAPER_METRICS:
         if name not in found and (matches := [i for i in table.matching(name) if i in numeric]):
             found[name] = table.choose(matches, name)
     return found

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from worldlemma._core.wording import percent
 from worldlemma.audit.findings.rule import BEHAVIOUR_LEARNS, WORLD_MODEL_LEARNS, Case, Rule
-from worldlemma.audit.measures.family import Part
+from worldlemma.audit.measures.metric import Part
 
 CRITIC_ERROR = 0.9
 CRITIC_CORRELATION = 0.1

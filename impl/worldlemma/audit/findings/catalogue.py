@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from worldlemma._core.errors import InputError
 from worldlemma.audit.findings import behaviour, encoder, experience, numerics, world_model
-from worldlemma.audit.measures.family import PARTS
+from worldlemma.audit.measures.metric import PARTS
 
 RULES = (
     *numerics.RULES,

@@ -10,7 +10,7 @@ from worldlemma.audit.findings.encoder import is_magnified
 from worldlemma.audit.findings.parts import PartStatus, is_in_doubt, is_sound, statuses
 from worldlemma.audit.findings.remedies import remedy
 from worldlemma.audit.findings.rule import Case, Finding, Snapshot
-from worldlemma.audit.measures.family import PARTS, Part
+from worldlemma.audit.measures.metric import PARTS, Part
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,8 @@ RULES = (
         evidence=_shifted_actions,
         message="Actions are not stored with the frames that they led to.",
         remedy="Check the order in which a step is stored against the one that the model is "
-        "trained on. If the environment really delays actions, let the agent observe them.",
+        "trained on. If the environment really delays actions, let the agent observe them. "
+        "With --frames, see first whether a note says how the file's actions were read.",
         spoils=("dynamics", "reward", "continuation", "critic", "actor"),
     ),
     Rule(

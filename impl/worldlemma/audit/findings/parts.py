@@ -10,7 +10,7 @@ from worldlemma.audit.findings.catalogue import KINDS
 from worldlemma.audit.findings.rule import BEHAVIOUR_LEARNS, Finding, Snapshot
 from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.audit.measures.estimate import Unmeasured
-from worldlemma.audit.measures.family import PARTS, Part
+from worldlemma.audit.measures.metric import PARTS, Part
 
 NAMES: dict[str, str] = {part: part for part in PARTS} | {
     "reward": "reward head",

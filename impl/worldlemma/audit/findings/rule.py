@@ -10,7 +10,8 @@ from typing import Literal
 from worldlemma._core.wording import number
 from worldlemma.audit.findings.training import Training
 from worldlemma.audit.measures.estimate import Estimate
-from worldlemma.audit.measures.family import PARTS, Part, Readings
+from worldlemma.audit.measures.family import Readings
+from worldlemma.audit.measures.metric import PARTS, Part
 from worldlemma.protocols import Role
 
 # The `Training.maturity` by which a healthy part has shown its skill.

@@ -13,7 +13,7 @@ from worldlemma.audit.findings.rule import (
     Rule,
     downstream,
 )
-from worldlemma.audit.measures.family import Part
+from worldlemma.audit.measures.metric import Part
 
 LEAST_INFORMATION = 0.1  # nats
 STARVED_INFORMATION, STARVED_ERROR = 1.5, 0.4

@@ -17,8 +17,9 @@ from worldlemma.audit.measures.estimate import (
     attempt_each,
 )
 from worldlemma.audit.measures.examination import Examination
-from worldlemma.audit.measures.family import Family, Metric, Readings
+from worldlemma.audit.measures.family import Family, Readings
 from worldlemma.audit.measures.imagination import HORIZON, random_actions
+from worldlemma.audit.measures.metric import Metric
 from worldlemma.audit.measures.sample import scored_steps
 from worldlemma.audit.measures.skill import (
     deviations,

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from worldlemma.audit.measures import regression
 from worldlemma.audit.measures.estimate import Estimate, NotMeasurable, unmeasured
-from worldlemma.audit.measures.family import Metric, Readings
+from worldlemma.audit.measures.family import Readings
+from worldlemma.audit.measures.metric import Metric
 from worldlemma.audit.measures.sample import inputs_of
 from worldlemma.audit.measures.skill import complement, deviations, over_baseline, require_clips
 from worldlemma.protocols import Clips

@@ -39,11 +39,6 @@ FAMILIES = (
     actor.FAMILY,
 )
 METRICS = {name: metric for family in FAMILIES for name, metric in family.metrics.items()}
-PAPER_METRICS = {name: metric for name, metric in METRICS.items() if metric.track}
-"""The auditing paper's measures and their corrections."""
-
-PRINTED_CHANNELS = ("kappa", "tc", "lee")
-CORRECTED_CHANNELS = ("condition", "tc_score", "equivariance_residual")
 
 
 def measure_agent(examination: Examination) -> Readings:

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from worldlemma.audit.measures.estimate import Estimate, NotMeasurable, attempt_each
 from worldlemma.audit.measures.examination import Examination
-from worldlemma.audit.measures.family import Family, Metric, Readings
+from worldlemma.audit.measures.family import Family, Readings
 from worldlemma.audit.measures.imagination import HORIZON
+from worldlemma.audit.measures.metric import Metric
 from worldlemma.audit.measures.sample import scored_steps
 from worldlemma.audit.measures.skill import (
     by_clip,

@@ -11,9 +11,10 @@ from torch import Tensor
 from worldlemma.audit.measures.agent import Absent
 from worldlemma.audit.measures.estimate import Estimate, Figures, NotMeasurable, Unmeasured
 from worldlemma.audit.measures.examination import Examination
-from worldlemma.audit.measures.family import Family, Metric, Readings
+from worldlemma.audit.measures.family import Family, Readings
 from worldlemma.audit.measures.film import film
 from worldlemma.audit.measures.imagination import random_actions
+from worldlemma.audit.measures.metric import Metric
 from worldlemma.audit.measures.sample import WARM_UP, inputs_of
 from worldlemma.audit.measures.skill import FEWEST_CLIPS, mean_over, over_baseline
 

@@ -4,39 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any
 
 from worldlemma.audit.measures.encoder.layers import Layer
 from worldlemma.audit.measures.estimate import Estimate, Figures
 from worldlemma.audit.measures.examination import Examination
-
-Track = Literal["as printed", "corrected"]
-Part = Literal[
-    "numerics",
-    "experience",
-    "encoder",
-    "latent",
-    "decoder",
-    "dynamics",
-    "reward",
-    "continuation",
-    "critic",
-    "actor",
-]
-PARTS: tuple[Part, ...] = get_args(Part)
-"""The parts of an agent, in the order in which a fault flows through them."""
-
-
-@dataclass(frozen=True)
-class Metric:
-    """How one measure is presented."""
-
-    label: str
-    meaning: str
-    no_skill: float | None = None
-    """What a part without skill would score."""
-    track: Track | None = None
-    """For the auditing paper's measures and their corrections. The others are in no paper."""
+from worldlemma.audit.measures.metric import Metric, Part
 
 
 @dataclass(frozen=True)
@@ -88,8 +61,3 @@ class Family:
     """The part that they judge, if any."""
     metrics: Mapping[str, Metric]
     measure: Callable[[Examination], Readings]
-
-
-def on_track(track: Track, **entries: tuple[str, str]) -> dict[str, Metric]:
-    """Metrics from the label and the meaning of each."""
-    return {name: Metric(*words, track=track) for name, words in entries.items()}

@@ -17,7 +17,8 @@ from worldlemma.audit.measures.estimate import (
     attempt_each,
 )
 from worldlemma.audit.measures.examination import Examination
-from worldlemma.audit.measures.family import Family, Metric, Readings
+from worldlemma.audit.measures.family import Family, Readings
+from worldlemma.audit.measures.metric import Metric
 from worldlemma.audit.measures.modules import modules_of
 
 METRICS = {

@@ -11,22 +11,16 @@ from torch import Tensor
 from worldlemma.audit.measures import estimate
 from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured
 from worldlemma.audit.measures.examination import Examination
-from worldlemma.audit.measures.family import Family, Readings, on_track
+from worldlemma.audit.measures.family import Family, Readings
+from worldlemma.audit.measures.paper import PREDICTION_METRICS
 from worldlemma.audit.measures.skill import by_clip
-
-METRICS = on_track(
-    "as printed",
-    one_step_mse=("One-step MSE", "Mean squared difference between prior and posterior latents."),
-    reconstruction_mse=("Reconstruction MSE", "Mean squared error of the decoded input."),
-    reward_mae=("Reward MAE", "Mean absolute error of the predicted reward."),
-)
 
 
 def measure(examination: Examination) -> Readings:
     """Steps where the state resets have no history, and count for the reconstruction alone."""
     along, clips = examination.along_paper_clips(), examination.clips
     assert clips is not None
-    errors: dict[str, Tensor | None] = dict.fromkeys(METRICS)
+    errors: dict[str, Tensor | None] = dict.fromkeys(PREDICTION_METRICS)
     if along.posterior is not None and along.prior is not None:
         errors["one_step_mse"] = (along.posterior - along.prior).square().mean(-1)
     if along.errors is not None:
@@ -66,4 +60,4 @@ def _over_clips(errors: Tensor | None, counted: Tensor, source: str) -> Estimate
     return estimate.ratio(totals, counted.sum(1))
 
 
-FAMILY = Family(None, METRICS, measure)
+FAMILY = Family(None, PREDICTION_METRICS, measure)

@@ -15,40 +15,10 @@ from worldlemma.audit.measures.encoder.checked import RowEncoder
 from worldlemma.audit.measures.encoder.given import as_function
 from worldlemma.audit.measures.estimate import NotMeasurable, unmeasured
 from worldlemma.audit.measures.examination import Examination
-from worldlemma.audit.measures.family import Family, Readings, on_track
+from worldlemma.audit.measures.family import Family, Readings
 from worldlemma.audit.measures.inputs import Inputs
+from worldlemma.audit.measures.paper import ENCODER_METRICS
 from worldlemma.protocols import Described, ExtrasEncoder, SequenceModel
-
-METRICS = on_track(
-    "as printed",
-    kappa=("κ", "Mean ratio of the largest to the smallest of 128 random probes."),
-    probe_max=("Largest probe", "The paper's estimate of σ_max: the largest of the 128 probes."),
-    probe_min=("Smallest probe", "The paper's estimate of σ_min: the smallest of the 128 probes."),
-    tc=("TC", "The paper's total correlation. It depends on the latent's units."),
-    lee=("LEE", "Mean speed of the latent under rotation, translation and scaling."),
-    lee_rotation=("LEE, rotation", "Speed of the latent, per radian."),
-    lee_translation=("LEE, translation", "Speed of the latent, per pixel."),
-    lee_scale=("LEE, scale", "Speed of the latent, per unit of scale."),
-) | on_track(
-    "corrected",
-    sigma_max=("σ_max", "Mean largest singular value of the Jacobian, by Lanczos."),
-    condition=("Condition number", "Of the Jacobian on the data's leading principal directions."),
-    stable_rank=("Stable rank", "How many input directions the Jacobian responds to."),
-    effective_rank=("Effective rank", "How many directions the latents spread over."),
-    spread=("Latent spread", "Root mean square distance of the latents from their mean."),
-    relative_spread=("Relative spread", "The spread over the latents' root mean square length."),
-    dormant=("Dormant units", "Share of units that barely vary over the inputs."),
-    duplicated=("Duplicated units", "Share of active units that have a copy."),
-    tc_debiased=("TC, debiased", "Gaussian total correlation in nats, less its sampling bias."),
-    tc_score=("Dependence score", "Shrunk TC per unit, above its null. A score, not nats."),
-    tc_null=("Dependence null", "Shrunk TC per unit, with every unit shifted in time."),
-    equivariance_residual=(
-        "Equivariance residual",
-        "Share of the latent's motion that a fitted linear generator misses on held-out inputs.",
-    ),
-    equivariance_speed=("Latent speed", "The motion that the equivariance residual is a share of."),
-    aliasing=("Aliasing", "Second over first difference under one-pixel shifts: 0 is smooth."),
-)
 
 
 def measure(examination: Examination) -> Readings:
@@ -114,7 +84,7 @@ def _of_extras(examination: Examination) -> Readings | None:
     except Absent:
         return None
     except NotMeasurable as error:
-        return Readings(unmeasured(str(error), *METRICS))
+        return Readings(unmeasured(str(error), *ENCODER_METRICS))
     return readings_of(measured, agent)
 
 
@@ -136,4 +106,4 @@ def _audited_latent(examination: Examination) -> RowEncoder:
     return posterior
 
 
-FAMILY = Family("encoder", METRICS, measure)
+FAMILY = Family("encoder", ENCODER_METRICS, measure)

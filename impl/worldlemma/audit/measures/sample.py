@@ -13,7 +13,7 @@ from worldlemma.audit.measures.inputs import as_float, as_tensor
 from worldlemma.protocols import Clips, EventReplay, Replay
 
 CLIPS, LENGTH = 64, 24
-EVENTS, EVENT_LENGTH = 48, 8
+EVENT_LENGTH = 8
 OUTLINE = 20_000
 WARM_UP = 4
 """A clip starts with an empty memory in mid-episode, so its first predictions are not scored."""
@@ -34,12 +34,14 @@ class ReplaySample:
     outline: Clips | None = None
 
     @classmethod
-    def draw(cls, replay: Replay, seed: int) -> ReplaySample:
-        """The same replay and seed give the same sample."""
-        clips = replay.sample(CLIPS, LENGTH, seed)
+    def draw(cls, replay: Replay, seed: int, count: int = CLIPS) -> ReplaySample:
+        """`count` clips, and three quarters as many events. One seed gives one sample."""
+        clips = replay.sample(count, LENGTH, seed)
         if not isinstance(replay, EventReplay):
             return cls(clips)
-        return cls(clips, replay.sample_events(EVENTS, EVENT_LENGTH, seed), replay.outline(OUTLINE))
+        return cls(
+            clips, replay.sample_events(count * 3 // 4, EVENT_LENGTH, seed), replay.outline(OUTLINE)
+        )
 
     @property
     def draws(self) -> list[Clips]:

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from worldlemma._core.errors import InputError
 from worldlemma._core.storage import atomic_path, explain_write_errors, read_json, strict_json
-from worldlemma.audit.measures.catalogue import METRICS
-from worldlemma.audit.report.wording import Document
-from worldlemma.audit.results import FORMAT
+from worldlemma.audit.report.wording import Document, metrics_by_part
 from worldlemma.tables import csv_text
 
+FORMAT = 2
 FILES = ("report.html", "metrics.csv", "audit.json")
 
 _POINT_COLUMNS = ("in_window", "gap", "rhs", "bound")
@@ -73,8 +72,9 @@ def write_outputs(documents: Sequence[Document], out: Path) -> None:
 def metrics_csv(documents: Sequence[Document]) -> str:
     """One row for each checkpoint: values, interval ends, calibration, findings and reasons."""
     records = [record for document in documents for record in _records(document)]
-    order = ["run", "step", "return", "episodes", *METRICS]
-    order += [f"{name}_{end}" for name in ("return", *METRICS) for end in ("low", "high")]
+    metrics = [name for own in metrics_by_part(documents).values() for name in own]
+    order = ["run", "step", "return", "episodes", *metrics]
+    order += [f"{name}_{end}" for name in ("return", *metrics) for end in ("low", "high")]
     order += [name + suffix for suffix in _SUFFIXES.values() for name in _POINT_COLUMNS]
     present = {name for record in records for name in record}
     names = [name for name in [*order, "findings", "unmeasured"] if name in present]

@@ -15,15 +15,21 @@ from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from worldlemma._core import plot_style, wording
-from worldlemma.audit.measures.catalogue import (
+from worldlemma.audit.measures.metric import Metric
+from worldlemma.audit.measures.paper import (
     CORRECTED_CHANNELS,
-    FAMILIES,
-    METRICS,
     PRINTED_CHANNELS,
 )
 from worldlemma.audit.report import agent_plots, plots, summary
 from worldlemma.audit.report.axes import to_svg
-from worldlemma.audit.report.wording import TRACKS, Document, Stored, label, reason_missing
+from worldlemma.audit.report.wording import (
+    TRACKS,
+    Document,
+    Stored,
+    label,
+    metrics_by_part,
+    reason_missing,
+)
 
 _COLOURS = {
     "as printed": plot_style.PRINTED,
@@ -49,6 +55,7 @@ class Measure:
     label: str
     track: str | None
     meaning: str
+    no_skill: float | None
     measured: bool
     """Whether any checkpoint has a value."""
     missing: list[str]
@@ -57,7 +64,9 @@ class Measure:
 
 def render_page(runs: Sequence[Document]) -> str:
     """The report on these runs, each a document in strict JSON."""
-    measures = _measures(runs)
+    families = metrics_by_part(runs)
+    metrics = {name: metric for own in families.values() for name, metric in own.items()}
+    measures = _measures(runs, metrics)
     pairs = zip(PRINTED_CHANNELS, CORRECTED_CHANNELS, strict=True)
     identifiers = itertools.count()
 
@@ -67,12 +76,14 @@ def render_page(runs: Sequence[Document]) -> str:
     def profile(measure: Measure) -> Figure:
         if len(runs) > 1:
             strokes = [plots.run_stroke(index) for index in range(len(runs))]
-            return plots.profile(runs, measure.name, strokes, flagged=[])
+            return plots.profile(runs, measure.name, strokes, [], measure.no_skill)
         flagged = sorted({finding["step"] for finding in runs[0].get("findings") or []})
-        return plots.profile(runs, measure.name, [plots.Stroke(_COLOURS[measure.track])], flagged)
+        return plots.profile(
+            runs, measure.name, [plots.Stroke(_COLOURS[measure.track])], flagged, measure.no_skill
+        )
 
     environment = _environment()
-    environment.globals.update(svg=svg, profile=profile)
+    environment.globals.update(svg=svg, profile=profile, families=families, metrics=metrics)
     with matplotlib.style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": "report"}]):
         return environment.get_template("page.html").render(
             runs=runs,
@@ -110,39 +121,31 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         plots=plots,
         agent_plots=agent_plots,
-        families={family.part: family.metrics for family in FAMILIES},
         style=plot_style,
         summary=summary,
         colours=_COLOURS,
         tracks=TRACKS,
         counts=("episode_lengths", "action_shift", "reward_shift", "active_groups"),
-        metrics=METRICS,
         reason_missing=reason_missing,
     )
     return environment
 
 
-def _measures(runs: Sequence[Document]) -> dict[str, Measure]:
+def _measures(runs: Sequence[Document], metrics: Mapping[str, Metric]) -> dict[str, Measure]:
     """The return and the metrics that these runs record. A table gives only a few."""
     rows = [row for run in runs for row in run["checkpoints"]]
-    entries: dict[str, tuple[str | None, str]] = {
-        "return": (None, "The agent's return at each checkpoint. Gaps are measured on it.")
-    }
-    entries |= {
-        name: (metric.track, metric.meaning)
-        for name, metric in METRICS.items()
-        if any(name in row for row in rows)
+    earned = Metric("Return", "The agent's return at each checkpoint. Gaps are measured on it.")
+    recorded = {
+        name: metric for name, metric in metrics.items() if any(name in row for row in rows)
     }
     return {
         name: Measure(
             name=name,
-            label=label(name),
-            track=track,
-            meaning=meaning,
+            **vars(metric),
             measured=any(row.get(name) is not None for row in rows),
             missing=list(_missing(runs, name)),
         )
-        for name, (track, meaning) in entries.items()
+        for name, metric in ({"return": earned} | recorded).items()
     }
 
 

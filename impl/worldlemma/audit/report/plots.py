@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 
 from worldlemma._core import plot_style
 from worldlemma._core.wording import number, tick_text
-from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.audit.report.axes import (
     HALF,
     THIRD,
@@ -46,7 +45,11 @@ def run_stroke(index: int) -> Stroke:
 
 
 def profile(
-    runs: Sequence[Document], name: str, strokes: Sequence[Stroke], flagged: Sequence[int]
+    runs: Sequence[Document],
+    name: str,
+    strokes: Sequence[Stroke],
+    flagged: Sequence[int],
+    no_skill: float | None = None,
 ) -> Figure:
     """One measure against the step, with its intervals (the paper's Figure 7)."""
     figure, axes = panel(THIRD, 2.0)
@@ -79,7 +82,7 @@ def profile(
         transform=edge,
         clip_on=False,
     )
-    if name in METRICS and (no_skill := METRICS[name].no_skill) is not None:
+    if no_skill is not None:
         axes.axhline(no_skill, color=plot_style.MUTED, lw=0.9, ls="dashed")
     every_step = np.concatenate([column_of(run["checkpoints"], "step") for run in runs])
     step_axis(axes, every_step)

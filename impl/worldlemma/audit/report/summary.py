@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from worldlemma._core.wording import correlation, counted, number, percent, step_text, steps_text
-from worldlemma.audit.measures.catalogue import METRICS
+from worldlemma.audit.measures.paper import PAPER_METRICS
 from worldlemma.audit.report.wording import TRACKS, Document, label
 
 _TIGHTER = 0.995  # a width that does not round to the constant's 1.00
@@ -145,7 +145,7 @@ def correlation_sentence(document: Document) -> str | None:
     if clock is None or not values:
         return None
     best = max(values, key=lambda name: abs(values[name]))
-    named = f"{label(best)} ({METRICS[best].track}, ρ = {correlation(values[best])})"
+    named = f"{label(best)} ({PAPER_METRICS[best].track}, ρ = {correlation(values[best])})"
     if round(abs(values[best]), 2) <= round(abs(clock), 2):
         return (
             "No measure follows the return more closely than the step number does "

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from worldlemma._core.storage import strict_json
 from worldlemma._core.wording import number, percent
-from worldlemma.audit.measures.catalogue import CORRECTED_CHANNELS, PRINTED_CHANNELS
+from worldlemma.audit.measures.paper import CORRECTED_CHANNELS, PRINTED_CHANNELS
 from worldlemma.audit.report.summary import all_notes, bound_sentences, faults, run_sentence
 from worldlemma.audit.report.wording import TRACKS, Document, label
 

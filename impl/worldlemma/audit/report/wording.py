@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from worldlemma.audit.measures.catalogue import METRICS
+from worldlemma.audit.measures.metric import Metric, Part
+from worldlemma.audit.measures.paper import ENCODER_METRICS, PAPER_METRICS, PREDICTION_METRICS
 
 Document = Mapping[str, Any]
 Stored = float | str
@@ -18,11 +19,23 @@ _BASELINES = {"return": "Return", "step": "Step number"}
 
 
 def label(name: str) -> str:
-    """What a metric, the return or the step is called."""
-    return METRICS[name].label if name in METRICS else _BASELINES.get(name, name)
+    """What one of the paper's measures, the return or the step is called."""
+    return PAPER_METRICS[name].label if name in PAPER_METRICS else _BASELINES.get(name, name)
 
 
 def reason_missing(row: Document, name: str) -> str:
     """Why a checkpoint has no value for `name`."""
     fallback = "No return was logged near this step." if name == "return" else "Not recorded."
     return str(row.get("unmeasured", {}).get(name, fallback))
+
+
+def metrics_by_part(documents: Sequence[Document]) -> dict[Part | None, dict[str, Metric]]:
+    """The measures that the documents may have. Those made from a table have only the paper's."""
+    if not any("parts" in document for document in documents):
+        return {"encoder": ENCODER_METRICS, None: PREDICTION_METRICS}
+    from worldlemma.audit.measures.catalogue import FAMILIES  # which loads torch
+
+    by_part: dict[Part | None, dict[str, Metric]] = {}
+    for family in FAMILIES:
+        by_part.setdefault(family.part, {}).update(family.metrics)
+    return by_part
