@@ -37,7 +37,7 @@ def folder(tmp_path, monkeypatch):
         weight = (gaussian(192, 12) + 0.1 * gaussian(192, 12, seed=step)) / 14
         torch.save(weight, f"my rün/model_{step}.pt")
     (tmp_path / "mine.py").write_text(LOADER)
-    np.save("frames.npy", (255 * images(40, size=8)).byte().permute(0, 2, 3, 1).numpy())
+    np.save("frames.npy", (255 * images(64, size=8)).byte().permute(0, 2, 3, 1).numpy())
     (tmp_path / "returns.csv").write_text("Step;Return\n800;1\n1000;2\n2k;4\n30k;9\n")
     return tmp_path
 

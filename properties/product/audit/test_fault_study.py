@@ -22,7 +22,7 @@ from worldlemma.cli.demo import RUN
 def demo():
     """The demo agent's last model, a way to measure, and the checkpoint before."""
     run = open_run(RUN)
-    frames = FrameSet(run.replay.sample(32, 1, 0).observations[:, 0], None)
+    frames = FrameSet(run.replay.sample(64, 1, 0).observations[:, 0], None)
     conditions = Conditions(frames, Method(), torch.device("cpu"))
 
     def measure(step, model):

@@ -120,6 +120,13 @@ def test_roughness_runs_from_flat_filters_to_checkerboards(sign, roughness):
     assert inspect_layers([layer], None)[0].roughness == roughness
 
 
+def test_what_learning_does_to_an_untrained_relu_network_is_no_fault():
+    untrained, learned = snapshot(0, **HEALTHY), HEALTHY | {"dormant": 0.3, "sigma_max": 8.0}
+    assert diagnose([untrained, snapshot(1, **learned), snapshot(2, **learned)]).findings == []
+    (finding,) = diagnose([untrained, snapshot(1, **HEALTHY | {"sigma_max": 50.0})]).findings
+    assert finding.kind == "stretch"
+
+
 def test_early_learning_is_no_collapse():
     assert found({}, {"effective_rank": 5.0, "spread": 30.0}) == []
 

@@ -23,6 +23,7 @@ DORMANT_RISE = 0.15
 DUPLICATED_RISE = 0.15
 SCORE_RISE = 0.5
 ALIASING_RISE, ALIASING_FLOOR = 1.6, 0.7
+UNTRAINED_SHARE_RISE, UNTRAINED_SIGMA_RISE = 0.35, 30.0
 # Against nulls.
 SPREAD_NULL = 1e-4  # of the latents' length
 CONDITION_NULL = 3e4
@@ -108,7 +109,7 @@ def _collapse(case: Case) -> Iterator[str]:
 
 def _share(case: Case, name: str, what: str, rise: float, null: float) -> Iterator[str]:
     change = case.since(name, min)
-    if change.now - change.then >= rise:
+    if change.now - change.then >= (UNTRAINED_SHARE_RISE if change.untrained else rise):
         yield f"The share of {what} rose {change:.0%}."
     elif case.exceeds(name, null):
         yield f"The share of {what} is {case[name].value:.0%}."
@@ -128,7 +129,7 @@ def _entanglement(case: Case) -> Iterator[str]:
     for name, layer in _layers(case):
         yield from _share(layer, "copied", f"copied filters in {name}", *limits)
     score = case.since("tc_score")
-    if score.step and score.now - score.then >= SCORE_RISE:  # all training raises it from step 0
+    if not score.untrained and score.now - score.then >= SCORE_RISE:
         yield f"The dependence score rose {score:.2f}."
 
 
@@ -147,7 +148,8 @@ def _symmetry(case: Case) -> Iterator[str]:
 
 
 def _stretch(case: Case) -> Iterator[str]:
-    if (sigma := case.since("sigma_max")).rose(SIGMA_RISE):
+    sigma = case.since("sigma_max")
+    if sigma.rose(UNTRAINED_SIGMA_RISE if sigma.untrained else SIGMA_RISE):
         yield f"The largest gain σ_max rose {sigma:.3g}."
 
 

@@ -78,6 +78,8 @@ class Change:
     then: float
     now: float
     step: int | None
+    untrained: bool = False
+    """Whether `then` is from before the first update. Learning itself changes much."""
 
     def rose(self, factor: float) -> bool:
         return self.now >= factor * self.then and self.now > self.then
@@ -105,12 +107,18 @@ class Case:
         return self.nulls and self[name].value >= null
 
     def since(self, name: str, pick: Callable[..., Snapshot] | None = None) -> Change:
-        """The change from the last healthy checkpoint, or from the one that `pick` selects."""
+        """The change from the last healthy checkpoint, or from the one that `pick` selects.
+
+        An untrained one is the reference only if there is no other.
+        """
         earlier = [other for other in self.history if other[name].known]
+        earlier = [other for other in earlier if other.training.maturity] or earlier
         if not earlier:
             return Change(math.nan, math.nan, None)
         reference = pick(earlier, key=lambda other: other[name].value) if pick else earlier[-1]
-        return Change(reference[name].value, self[name].value, reference.step)
+        return Change(
+            reference[name].value, self[name].value, reference.step, not reference.training.maturity
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from worldlemma._core.storage import strict_json
-from worldlemma._core.wording import number, percent
+from worldlemma._core.wording import counted, number, percent
 from worldlemma.audit.measures.paper import CORRECTED_CHANNELS, PRINTED_CHANNELS
 from worldlemma.audit.report.summary import all_notes, bound_sentences, faults, run_sentence
 from worldlemma.audit.report.wording import TRACKS, Document, label
@@ -63,14 +63,15 @@ def _terminal_lines(document: Document) -> Iterator[tuple[int, int, str]]:
     for entry in document.get("unreadable") or []:
         yield 2, 2, f"! Could not read {entry['path']}: {entry['reason']}"
     yield 2, 2, run_sentence(document)
-    for note, which in all_notes(document).items():
-        yield 2, 2, f"Note{f' ({which})' if which else ''}: {note}"
+    yield from ((2, 2, f"Note: {note}") for note in document.get("notes") or ())
     last = document["checkpoints"][-1]
     for track, names in zip(TRACKS.values(), (PRINTED_CHANNELS, CORRECTED_CHANNELS), strict=True):
         if values := [f"{label(name)} {number(last[name])}" for name in names if name in last]:
             yield 2, 2, f"Last checkpoint, {track}: {'; '.join(values)}."
     for which, sentence in bound_sentences(document, describe=_bound_figures):
         yield 2, 2, f"Bound, {which}: {sentence}" if which else f"Bound: {sentence}"
+    if more := len(all_notes(document).keys() - (document.get("notes") or ())):
+        yield 2, 2, f"The report has {counted(more, 'note')} on the bound."
 
 
 def _bound_figures(calibration: Document) -> str:
