@@ -7,7 +7,7 @@ matches on the clause's pinned cases, whose numbers are chosen to tell mistakes 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -31,38 +31,41 @@ def known_mistakes(
     suspects = []
     for mistake in contract.mistakes:
         answers = _matching_answers(mistake, contract, calls)
-        if answers is not None and _violates(clause, case, answers):
+        if answers and _violates(clause, case, answers):
             suspects.append(mistake)
     for pinned in clause.pinned:
         if suspects and pinned is not case:
-            further = _calls_on(function, clause, pinned)
-            suspects = [m for m in suspects if _matching_answers(m, contract, further) is not None]
+            subject = Subject(function)
+            try:
+                Tally().record(clause.judge(subject, **pinned))
+            except Breach:  # no known mistake does that
+                return ()
+            suspects = [m for m in suspects if _matching_answers(m, contract, subject.calls)]
     return tuple(suspects)
 
 
-def _calls_on(function: Callable[..., Any], clause: Clause, case: Mapping[str, Any]) -> list[Call]:
-    subject = Subject(function)
-    with suppress(Breach):
-        Tally().record(clause.judge(subject, **case))
-    return subject.calls
-
-
-def _matching_answers(
-    mistake: Mistake, contract: Contract, calls: Iterable[Call]
-) -> list[Any] | None:
-    """For each call, the mistake's answer that is like the function's; None if one lacks it."""
+def _matching_answers(mistake: Mistake, contract: Contract, calls: Iterable[Call]) -> list[Any]:
+    """For each call, the mistake's answer that is like the function's. Empty if one has none."""
     answers = []
     for call in calls:
+        matches = (
+            answer
+            for answer in _answers(mistake, call)
+            if contract.alike(
+                call.read, {k: np.asarray(answer[k] if k else answer) for k in call.read}
+            )
+        )
         with np.errstate(all="ignore"):
-            given = mistake.function(*call.args, **call.kwargs)
-            for answer in given if inspect.isgenerator(given) else [given]:
-                fields = {name: np.asarray(answer[name] if name else answer) for name in call.read}
-                if contract.alike(call.read, fields):
-                    answers.append(answer)
-                    break
-            else:
-                return None
+            answers.append(next(matches, None))
+        if answers[-1] is None:
+            return []
     return answers
+
+
+def _answers(mistake: Mistake, call: Call) -> Iterator[Any]:
+    with suppress(ArithmeticError):  # a wrong method need not converge
+        given = mistake.function(*call.args, **call.kwargs)
+        yield from given if inspect.isgenerator(given) else [given]
 
 
 def _violates(clause: Clause, case: Mapping[str, Any], answers: Iterable[Any]) -> bool:

@@ -183,3 +183,13 @@ def test_a_shrunk_failure_says_whose_value_is_which():
         "expected: 0.5",
     ]
     assert [mistake.name for mistake in failure.mistakes] == ["treats truncation as termination"]
+
+
+def test_no_mistake_is_named_for_a_function_that_breaks_on_the_longer_cases():
+    def fragile(*steps, capacity):
+        answer = ring(*steps, capacity, slip="one array")
+        return answer if len(steps[0]) < 10 else {"observations": answer["observations"]}
+
+    result, names = named(fragile, "replay", clauses=["across_terminations"], cases=20)
+    assert result.failures[0].outcome.violated
+    assert not names

@@ -7,7 +7,7 @@ So each of those mistakes is written once, as a misreading of the rollout.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from hypothesis import strategies as st
@@ -50,8 +50,21 @@ def lambda_return(run: Rollout, gamma: float, lam: float, ends: Flags | None = N
     return np.array(returns)
 
 
-def without_values(rewards: Array, next_values: Array, *ends: Flags) -> Rollout:
-    """The rollout, for a function that is not given the values that the steps start from."""
+class Arrivals(NamedTuple):
+    """The arguments of a function that needs no values for the observations that steps leave."""
+
+    rewards: Array
+    next_values: Array
+    terminated: Flags
+    truncated: Flags
+
+    @classmethod
+    def of(cls, run: Rollout) -> Arrivals:
+        return cls(run.rewards, run.next_values, run.terminated, run.truncated)
+
+
+def without_values(rewards: Array, next_values: Array, *ends: Any) -> Rollout:
+    """`Arrivals` as a rollout."""
     return Rollout(rewards, np.zeros_like(rewards), next_values, *ends)
 
 
@@ -59,6 +72,7 @@ def add_clauses(
     contract: Contract,
     judge: Callable[..., Outcome],
     pinned: dict[str, Any],
+    arguments: Callable[[Rollout], Any] = Arrivals.of,
     **options: Any,
 ) -> None:
     """One clause for each way in which an episode can end, so that a failure points at one."""
@@ -85,8 +99,10 @@ def add_clauses(
         (bootstraps_at_truncation, "t", ["..t...tt..", "...t"]),
         (any_endings, "xtb", [".x..t..b.tx..", "..b"]),
     ):
-        cases = [{"rollout": Rollout.of(ends), **pinned} for ends in examples]
-        contract.clause(pinned=cases, effort=0.5, rollout=rollouts(kinds), **options)(clause)
+        cases = [{"rollout": arguments(Rollout.of(ends)), **pinned} for ends in examples]
+        contract.clause(
+            pinned=cases, effort=0.5, rollout=rollouts(kinds).map(arguments), **options
+        )(clause)
 
 
 def add_mistakes(

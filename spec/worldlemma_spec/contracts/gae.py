@@ -54,7 +54,12 @@ def _by_recursion(run: Rollout, *, gamma: float, lam: float, ends: Flags | None 
 
 
 _returns.add_clauses(
-    contract, _judge, {"gamma": 0.9, "lam": 0.8}, gamma=_returns.GAMMAS, lam=_returns.LAMBDAS
+    contract,
+    _judge,
+    {"gamma": 0.9, "lam": 0.8},
+    Rollout._make,
+    gamma=_returns.GAMMAS,
+    lam=_returns.LAMBDAS,
 )
 _returns.add_mistakes(contract, _by_recursion, Rollout)
 

@@ -29,9 +29,9 @@ contract = Contract(
 )
 
 
-def _judge(returns: Subject, rollout: Rollout, gamma: float, lam: float) -> Outcome:
-    yours = returns(rollout.rewards, *rollout[2:], gamma=gamma, lam=lam)
-    expected = _returns.lambda_return(rollout, gamma, lam)
+def _judge(returns: Subject, rollout: _returns.Arrivals, gamma: float, lam: float) -> Outcome:
+    yours = returns(*rollout, gamma=gamma, lam=lam)
+    expected = _returns.lambda_return(_returns.without_values(*rollout), gamma, lam)
     return _returns.agrees("the return", yours.array(expected.shape), expected)
 
 

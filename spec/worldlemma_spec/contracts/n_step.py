@@ -35,9 +35,10 @@ def targets(run: Rollout, *, gamma: float, n: int, ends: Flags | None = None) ->
     return np.array([_returns.n_step_return(run, t, n, gamma, ends) for t in steps])
 
 
-def _judge(function: Subject, rollout: Rollout, gamma: float, n: int) -> Outcome:
-    yours = function(rollout.rewards, *rollout[2:], gamma=gamma, n=n).array(rollout.rewards.shape)
-    return _returns.agrees("the target", yours, targets(rollout, gamma=gamma, n=n))
+def _judge(function: Subject, rollout: _returns.Arrivals, gamma: float, n: int) -> Outcome:
+    expected = targets(_returns.without_values(*rollout), gamma=gamma, n=n)
+    yours = function(*rollout, gamma=gamma, n=n).array(expected.shape)
+    return _returns.agrees("the target", yours, expected)
 
 
 _returns.add_clauses(
