@@ -40,7 +40,7 @@ def test_lipschitz_mdps_have_lipschitz_values(case):
     return value.lipschitz_values(*case)
 
 
-@for_all(case=abstractions(), min_share=1)
+@for_all(case=abstractions(), min_share=1, min_useful=0.05)
 def test_the_certified_bound_covers_the_gap(case):
     certificate, policy = certify(case)
     yield value.transition_error(case)

@@ -44,7 +44,11 @@ def abstractions(draw: st.DrawFn, *, max_states: int = 5, max_gamma: float = 0.9
     """MDPs with a choice of actions, seen through an encoder that merges states.
 
     The model is a weighted mean over each cell, and is sometimes perturbed as a learned one is.
+    Most such cases lose so much that their bounds are trivial, so a third, and the simplest, are
+    `close_abstractions`.
     """
+    if max_states >= 4 and draw(st.integers(0, 2)) == 0:
+        return draw(close_abstractions(max_states=max_states, max_gamma=max_gamma))
     mdp = draw(garnet_mdps(max_states=max_states, max_gamma=max_gamma).filter(_has_a_choice))
     labels = draw(partitions(mdp.states))
     points = draw(distinct_points(int(labels.max()) + 1))
@@ -62,15 +66,18 @@ def exact_abstractions(draw: st.DrawFn) -> Abstraction:
 
 
 @st.composite
-def close_abstractions(draw: st.DrawFn) -> Abstraction:
+def close_abstractions(
+    draw: st.DrawFn, *, max_states: int = 6, max_gamma: float = 0.99
+) -> Abstraction:
     """Encoders that lose a little value, and whose bounds beat the trivial one.
 
     Each state has two copies, which share a latent, and each action has two. Either copy of a
     state earns a small bonus for its own copy of the action, so no latent policy earns both.
     """
-    small = draw(garnet_mdps(max_states=3, max_actions=2))
+    small = draw(garnet_mdps(max_states=max_states // 2, max_actions=2, max_gamma=max_gamma))
     bonus = draw(st.sampled_from([2.0**-6, 2.0**-9]))
-    rewards = small.rewards.repeat(2, 0).repeat(2, 1)
+    rewards = small.rewards.repeat(2, 0).repeat(2, 1) / 2
+    rewards[-2:] += 0.5  # so that the range of values dwarfs the bonus in the simplest case too
     rewards += bonus * np.kron(np.ones_like(small.rewards), np.eye(2))
     moves = small.transitions.repeat(2, 0).repeat(2, 1).repeat(2, 2) / 2
     mdp = FiniteMDP(moves, rewards, small.gamma)
