@@ -15,10 +15,11 @@ from worldlemma.audit.measures.encoder.scatter import Scatter
 
 
 def test_float32_on_the_device_agrees_with_float64_on_the_cpu(device):
-    network, x = small_cnn(), images(80)
+    network, x = small_cnn(), images(160)
     exact = dataclasses.asdict(wl.audit_encoder(copy.deepcopy(network).double(), x.double()))
     single = dataclasses.asdict(wl.audit_encoder(network, x, device=device))
     assert network[0].weight.device.type == "cpu"
+    assert exact["intervals"].keys() > {"kappa", "condition", "tc_score", "lee"}
     for name in exact["intervals"]:
         # A float32 difference at 1e-3 keeps about three digits; everything else keeps more.
         assert single[name] == pytest.approx(exact[name], rel=5e-3), name

@@ -18,7 +18,7 @@ from properties.product.audit.encoders import gaussian, images, seeded
 from worldlemma.audit.measures.measuring_mode import measuring_mode
 from worldlemma.audit.measures.modules import modules_of
 
-BYTES = (255 * images(4, size=20)).round().byte()  # too many entries for a dense Jacobian
+BYTES = (255 * images(8, size=20)).round().byte()  # too many entries for a dense Jacobian
 X = BYTES / 255
 CPU = torch.device("cpu")
 
@@ -116,7 +116,7 @@ FEEDS = {
     ),
     "dictionary": (
         lambda net: lambda o: net(o["pixels"] / 255) + o["level"][:, None] - o["speed"],
-        {"level": np.arange(4), "pixels": BYTES, "speed": np.arange(4.0)[:, None]},
+        {"level": np.arange(8), "pixels": BYTES, "speed": np.arange(8.0)[:, None]},
     ),
 }
 
@@ -174,7 +174,7 @@ def test_a_failure_of_the_backward_pass_is_quoted_and_costs_only_what_needs_it(e
             raise error
         return 2 * gradient
 
-    m = wl.audit_encoder(doubling(backward), X)
+    m = wl.audit_encoder(doubling(backward), images(16, size=20))
     assert str(error) in m.unmeasured["sigma_max"]
     assert m.condition == pytest.approx(1, rel=1e-2)
 

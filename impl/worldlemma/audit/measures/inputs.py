@@ -16,7 +16,7 @@ from worldlemma._core.errors import InputError
 
 PRINCIPAL_DIRECTIONS = 16
 _PRINCIPAL_ENTRIES = 256 * 64 * 64 * 3  # what the directions are fitted on: 256 Crafter frames
-_COMPARED_ENTRIES = 2**19
+_COMPARED_ENTRIES = 2**17
 _OVERSHOOT = 1e-5  # rounding in a resize
 
 
@@ -88,7 +88,7 @@ class Inputs:
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         """A copy of those rows, as floats."""
-        return as_float(self._stored[rows.to(self._stored.device)], self.dtype)
+        return as_float(self._stored.index_select(0, rows.to(self._stored.device)), self.dtype)
 
     def require_pixels(self) -> None:
         """Refuse images on another scale than [0, 1]. Added noise may stray outside it."""

@@ -94,7 +94,7 @@ def measure_encoder(
     figures = unmeasured("The inputs are codes, which cannot be moved a little.", *NAMES)
     figures |= occupancy.measure_occupancy(scatter, inputs.principal_deviations, sketching)
     figures |= dependence.measure_dependence(scatter, rolling)
-    varying = scatter.units
+    width, varying, persistence = scatter.width, scatter.units, scatter.persistence
     del scatter  # the largest thing in memory
 
     notes: list[str] = []
@@ -119,11 +119,11 @@ def measure_encoder(
 
     pair = torch.arange(2)
     used = modules_used(lambda: encoder(encoder.take(pair), pair))
-    distinct = len(inputs.repeats.kept)
+    figures, few = withhold(figures, inputs, width=width, units=varying, persistence=persistence)
     return MeasuredEncoder(
-        figures=withhold(figures, count=len(inputs), distinct=distinct, units=varying),
-        notes=(*sorted(encoder.notes), *notes),
-        units=encoder.latents.shape[1],
+        figures=figures,
+        notes=(*sorted(encoder.notes), *notes, *few),
+        units=width,
         input_rank=occupancy.effective_rank(inputs.principal_deviations),
         layers=inspect_layers(used, root),
         picture=drawn,

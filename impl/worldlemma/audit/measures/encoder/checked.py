@@ -67,7 +67,7 @@ class CheckedEncoder:
         return self.inputs[rows].to(self.device, self.dtype).contiguous(memory_format=self.layout)
 
     def __call__(self, x: Tensor, rows: Tensor) -> Tensor:
-        """The latents (B, E) of x, which stands in for those rows. x is left unchanged."""
+        """The latents (B, E) of x, which stands in for those rows. x is used up."""
         if len(x) > self.batch:
             pieces = zip(x.split(self.batch), rows.split(self.batch), strict=True)
             return torch.cat([self(*piece) for piece in pieces])
@@ -111,9 +111,15 @@ class CheckedEncoder:
             latents[rows] = latents[source[rows]]
         return latents
 
+    def _laid_out(self, x: Tensor) -> Tensor:
+        """An encoder may work in place, which autograd forbids on the tensor that it follows."""
+        if x.requires_grad:
+            return x.clone(memory_format=self.layout)
+        return x.contiguous(memory_format=self.layout)
+
     def _answer(self, x: Tensor, rows: Tensor) -> Tensor:
         try:
-            z, note = latent_of(self._encode(x.clone(memory_format=self.layout), rows))
+            z, note = latent_of(self._encode(self._laid_out(x), rows))
         except (InputError, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:

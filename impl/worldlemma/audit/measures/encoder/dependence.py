@@ -62,7 +62,8 @@ def gaussian_tc(latents: Tensor, shrinkage: float) -> float:
         >>> round(gaussian_tc(torch.tensor([[1, 1], [0, -1], [-1, 0]]), 0.0), 4)
         0.1438
     """
-    z = latents - latents[0].double()  # makes a constant unit exactly zero
+    z = latents.to(torch.float64, copy=True)
+    z -= z[0].clone()  # makes a constant unit exactly zero
     z -= z.mean(0)
     gram = z.T @ z
     scales = gram.diagonal().rsqrt().nan_to_num(posinf=0)
@@ -90,17 +91,12 @@ def debiased_tc(scatter: Scatter) -> Estimate | Unmeasured:
         return found
     # Rows that follow one another count as fewer, which leaves more bias than was taken off.
     low, high = found.interval
-    if (independent := _independent_rows(scatter)) <= scatter.units:
+    squared = scatter.persistence**2
+    independent = round(scatter.samples * (1 - squared) / (1 + squared))  # by Bartlett's formula
+    if independent <= scatter.units:
         return Estimate(value, (min(low, 0.0), high))
     left = null_bias(independent, scatter.units) - null_bias(scatter.samples, scatter.units)
     return Estimate(value, (low - left, high))
-
-
-def _independent_rows(scatter: Scatter) -> int:
-    """Bartlett's B (1 − ρ²)/(1 + ρ²), with ρ the lag-one correlation of a typical unit."""
-    z = scatter.standardised(units=slice(None, None, math.ceil(scatter.units / SCORE_UNITS)))
-    rho = float((z[1:] * z[:-1]).sum(0).mean())
-    return round(scatter.samples * (1 - rho**2) / (1 + rho**2))
 
 
 def null_bias(samples: int, units: int) -> float:
@@ -157,7 +153,9 @@ def _score(scatter: Scatter, rng: np.random.Generator) -> Figures:
         )
         series = scatter.latents.gather(1, units.expand(samples, -1))
         rolled = series.repeat(2, 1).gather(0, rows[:, None] + (samples - shifts))
-        observed, null = (gaussian_tc(z, SHRINKAGE) / len(units) for z in (series[rows], rolled))
+        observed, null = (
+            gaussian_tc(z, SHRINKAGE) / len(units) for z in (series.index_select(0, rows), rolled)
+        )
         scores.append(observed - null)
         nulls.append(null)
     return {

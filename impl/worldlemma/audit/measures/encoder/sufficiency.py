@@ -11,28 +11,37 @@ import math
 from worldlemma.audit.measures.encoder.dependence import SCORE_UNITS
 from worldlemma.audit.measures.encoder.symmetry import FITTED_INPUTS
 from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured, unmeasured
+from worldlemma.audit.measures.inputs import PRINCIPAL_DIRECTIONS, Inputs
 
 FEWEST = 64
 """No statement about how the latents are distributed is made from fewer inputs."""
 
+_FOR_INTERVALS, _CONSECUTIVE = 96, 0.2  # fewer, with more persistence, are a clip or two
 _ALIKE = 0.6  # a dependence null above this leaves the score little room
 _COLLAPSED = 1e-4  # a relative spread that no choice of differing frames explains
 _SPREADS = ("spread", "relative_spread", "dormant")
 
 
-def withhold(figures: Figures, *, count: int, distinct: int, units: int) -> Figures:
-    """The figures of a latent with that many varying units, less those that `count` cannot give."""
+def withhold(
+    figures: Figures, inputs: Inputs, *, width: int, units: int, persistence: float
+) -> tuple[Figures, list[str]]:
+    """The figures, less those that so few inputs cannot give, and a note on any lost interval.
+
+    The keywords are as in the latents' `Scatter`.
+    """
+    count = len(inputs)
 
     def value(name: str) -> float:
         return figure.value if isinstance(figure := figures[name], Estimate) else 0.0
 
-    if distinct == 1 and units == 0:
-        return figures | unmeasured("All inputs are the same.", *_SPREADS)
+    if len(inputs.repeats.kept) == 1 and units == 0:
+        return figures | unmeasured("All inputs are the same.", *_SPREADS), []
     for_dependence = max(FEWEST, 4 * min(units, SCORE_UNITS))
     needs = {
         **dict.fromkeys(_SPREADS, 0 if value("relative_spread") < _COLLAPSED else FEWEST),
         "duplicated": FEWEST,
         "effective_rank": max(FEWEST, min(512, math.ceil(16 * value("effective_rank")))),
+        "condition": min(PRINCIPAL_DIRECTIONS, 1 + min(inputs.size, width)),
         "tc_debiased": max(FEWEST, min(4096, 2 * units)),
         "tc_score": for_dependence,
         "tc_null": for_dependence,
@@ -47,7 +56,11 @@ def withhold(figures: Figures, *, count: int, distinct: int, units: int) -> Figu
             "The inputs are so alike that independent units would look dependent. "
             "Use more of them, from more episodes."
         )
-    # The printed TC is a formula of the inputs given, and few say little of its value on others.
-    if count < for_dependence and isinstance(figures["tc"], Estimate):
-        kept["tc"] = Estimate(value("tc"))
-    return kept
+    if count >= _FOR_INTERVALS or persistence < _CONSECUTIVE:
+        return kept, []
+    bare = {name: Estimate(f.value) for name, f in kept.items() if isinstance(f, Estimate)}
+    note = (
+        f"The {count} inputs follow one another, and are too few to stand for the rest. The "
+        "encoder's measures describe them alone, and have no intervals."
+    )
+    return kept | bare, [note]

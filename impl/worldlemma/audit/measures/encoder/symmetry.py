@@ -74,11 +74,12 @@ class _Motion:
     """Central differences of the latents of some inputs along one transform."""
 
     def __init__(self, encoder: CheckedEncoder, rows: Tensor, transform: Transform) -> None:
-        pieces = [(encoder.take(some), some) for some in rows.split(encoder.batch)]
-        ahead, behind = (
-            torch.cat([encoder(transform.apply(x.clone(), amount), some) for x, some in pieces])
-            for amount in (transform.epsilon, -transform.epsilon)
-        )
+
+        def moved(amount: float) -> Tensor:
+            pieces = rows.split(encoder.batch)
+            return torch.cat([encoder(transform.apply(encoder.take(r), amount), r) for r in pieces])
+
+        ahead, behind = moved(transform.epsilon), moved(-transform.epsilon)
         first, second = ahead - behind, ahead + behind - 2 * encoder.latents[rows]
         self.velocities = first / (2 * transform.epsilon)
         self.speeds = self.velocities.norm(dim=1).double().cpu()
