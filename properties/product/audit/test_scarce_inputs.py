@@ -27,9 +27,11 @@ def test_a_dependence_score_is_withheld_or_near_its_value_on_many_inputs():
 
 
 def test_few_inputs_say_nothing_of_how_the_latents_are_distributed():
-    m = wl.audit_encoder(lambda x: x, gaussian(32, 4))
-    for name in ("spread", "dormant", "duplicated", "effective_rank", "tc_debiased", "tc_score"):
+    m = wl.audit_encoder(lambda x: x, gaussian(32, 4).cumsum(0))
+    for name in ("spread", "duplicated", "effective_rank", "tc_debiased", "tc_score"):
         assert m.unmeasured[name] == "It needs at least 64 inputs here, and got 32."
+    low, high = wl.audit_encoder(lambda x: x, gaussian(16, 4)).intervals["spread"]
+    assert low < 2 < high  # independent inputs tell it sooner
     assert m.sigma_max == pytest.approx(1)
 
 

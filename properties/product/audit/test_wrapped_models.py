@@ -140,6 +140,10 @@ def test_integers_that_count_have_derivatives_and_those_that_are_codes_do_not():
     codes, table = torch.arange(64).view(64, 1) % 8, seeded(lambda: nn.Embedding(8, 3))
     assert wl.audit_encoder(lambda x: x.float() / 4, 1000 * codes).probe_max == pytest.approx(0.25)
     m = wl.audit_encoder(table, codes)
+    assert wl.audit_encoder(lambda x: table(x.long()), codes[:, 0]) == m
+    assert (
+        "jumps" in wl.audit_encoder(lambda x: table(x.long()), codes + 0.0).unmeasured["condition"]
+    )
     assert m.spread == pytest.approx(table(codes).var(0).sum().sqrt().item())
     assert m.kappa is m.sigma_max is None
     assert "codes" in m.unmeasured["sigma_max"]
@@ -149,6 +153,11 @@ def test_a_categorical_is_measured_by_its_probabilities():
     x = gaussian(8, 3)
     found = wl.audit_encoder(lambda x: distributions.Categorical(logits=x), x)
     assert found.sigma_max == pytest.approx(wl.audit_encoder(nn.Softmax(1), x).sigma_max, rel=1e-4)
+
+
+def test_attention_has_exact_derivatives():
+    layer = seeded(lambda: nn.TransformerEncoderLayer(4, 2, 8, batch_first=True))
+    assert not wl.audit_encoder(lambda x: layer(x.view(-1, 2, 4)), gaussian(4, 8)).notes
 
 
 def doubling(backward):

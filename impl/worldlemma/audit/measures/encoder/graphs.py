@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
@@ -22,14 +23,15 @@ _DETACHING = (Tensor.detach, torch.detach, vars(torch._C.TensorBase)["data"].__g
 def recording() -> Iterator[None]:
     """Record a forward pass that `torch.autograd.grad` can go back through.
 
-    It cannot with cuDNN's recurrent layers in eval mode, nor through a reentrant checkpoint.
+    It cannot with cuDNN's recurrent layers in eval mode, nor through a reentrant checkpoint,
+    and fused attention has no second derivative.
     """
     # `cudnn.flags` would also reset the precision that `measuring_mode` has set.
     enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
     checkpoint: Any = CheckpointFunction
     checkpoint.apply = staticmethod(lambda function, _keep_random_state, *args: function(*args))
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
             yield
     finally:
         torch.backends.cudnn.enabled = enabled
@@ -59,17 +61,17 @@ class WholeGraph(TorchFunctionMode):
                 return args[0].view_as(args[0])
             if func in _CONVOLUTIONS and len(args) > 2 and _only_the_first_varies(args):
                 x, weight, bias, *rest = args
-                return _Layer.apply(
+                return _layer(
                     x,
                     lambda x: func(x, weight, bias, *rest, **options),
                     lambda v: func(v, weight, None, *rest, **options),
                 )
             # These two have a symmetric Jacobian, once the norm's gain is taken out.
             if func is functional.silu and not options["inplace"]:
-                return _Layer.apply(args[0], func, None)
+                return _layer(args[0], func, None)
             if func is functional.layer_norm:
                 gain, bias = options.pop("weight"), options.pop("bias")
-                y = _Layer.apply(args[0], lambda x: func(x, *args[1:], **options), None)
+                y = _layer(args[0], lambda x: func(x, *args[1:], **options), None)
                 y = y if gain is None else y * gain
                 return y if bias is None else y + bias
             return func(*args, **options)
@@ -96,7 +98,7 @@ class _Layer(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, u: Tensor) -> tuple[Tensor, None, None]:
-        return _Linear.apply(u, *context.products), None, None
+        return _linear(u, *context.products), None, None
 
 
 class _Linear(torch.autograd.Function):
@@ -110,3 +112,7 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, v: Tensor) -> tuple[Tensor, None, None]:
         return context.transposed(v), None, None
+
+
+_layer: Callable[[Tensor, Map, Map | None], Tensor] = _Layer.apply
+_linear: Callable[[Tensor, Map, Map], Tensor] = _Linear.apply

@@ -98,8 +98,16 @@ class Jacobians:
         """Jv for unit vectors v: (B, n) to (B, E)."""
         if self.is_exact:
             return self._push_exactly(v)
+        return self._difference(v, _step_length(self._x.detach()))
+
+    def jumps(self) -> bool:
+        """Whether differences change with their step, as they do across a discontinuity."""
+        v, length = torch.nn.functional.normalize(self.start), _step_length(self._x.detach())
+        long, short = (self._difference(v, h).norm() for h in (length, length / 4))
+        return bool(max(long, short) > 1.5 * min(long, short))
+
+    def _difference(self, v: Tensor, length: float) -> Tensor:
         x = self._x.detach()
-        length = _step_length(x)
         step = length * v.reshape(x.shape)
         ahead, behind = self._encoder(x + step, self._rows), self._encoder(x - step, self._rows)
         return (ahead - behind) / (2 * length)
@@ -176,7 +184,10 @@ def measure_jacobian(
             cause = " ".join(str(error.__cause__ or error).split()).rstrip(".")
             failure = f"Autograd fails on the encoder: {cause or type(error).__name__}."
             generator.set_state(start)
-    figures, notes = _measure(encoder, Jacobians(encoder, rows, generator, None), mean_squares)
+    by_differences = Jacobians(encoder, rows, generator, None)
+    if by_differences.jumps():
+        return estimate.unmeasured(_JUMPS, *NAMES), []
+    figures, notes = _measure(encoder, by_differences, mean_squares)
     return estimate.unmeasured(failure, *NAMES) | figures, [*notes, failure]
 
 
@@ -238,6 +249,7 @@ def _condition(encoder: CheckedEncoder, jacobians: Jacobians) -> estimate.Estima
 
 
 _ZERO = "The Jacobian is zero: the encoder does not respond to small changes of its input."
+_JUMPS = "The encoder moves in jumps, as if it rounded its inputs, so it has no derivative."
 _NOISY_PROBES = (
     "At some checkpoint the paper's finite differences far exceed the true derivative, so its "
     "printed κ reflects rounding error or kinks."

@@ -41,6 +41,12 @@ def adapt(encode: Callable[[Any], Any], observations: Observations) -> Adapted:
     else:
         adapted = Adapted(_tensor(observations), lambda x, _rows: encode(x))
     shape = adapted.stored.shape
+    if len(shape) == 1:
+        return replace(
+            adapted,
+            stored=adapted.stored[:, None],
+            encode=lambda x, rows: adapted.encode(x[:, 0], rows),
+        )
     if len(shape) == 4 and shape[3] <= 4 < min(shape[1:3]):
         return replace(
             adapted,
@@ -105,11 +111,15 @@ def from_integers(adapted: Adapted, device: torch.device, dtype: torch.dtype) ->
     are_bytes = stored.dtype == torch.uint8
     scale = 255 if are_bytes else 1
     per_unit = ("Bytes are scaled to [0, 1], and derivatives are per unit of that.",) * are_bytes
+    floats = as_float(stored[rows].to(device), dtype)
     candidates: list[RowEncoder] = [lambda x, rows: encode(scale * x, rows), encode]
     for candidate in candidates:
         with suppress(Exception):  # as from a look-up table, which takes no floats
-            found = latent_of(candidate(as_float(stored[rows].to(device), dtype), rows))[0]
-            if agree(found, expected, 1e-4):
+            found, moved = (
+                latent_of(candidate(floats + offset, rows))[0] for offset in (0, 0.25 / scale)
+            )
+            rounds = torch.equal(moved, found) and not (found == found[0]).all()
+            if agree(found, expected, 1e-4) and not rounds:
                 return replace(adapted, encode=candidate, notes=adapted.notes + per_unit)
     return replace(
         adapted,

@@ -119,7 +119,7 @@ class _Prober:
 
         def lengths(rows: Tensor) -> Tensor:
             if rows.shape[1] < PROBES:
-                return torch.linalg.vector_norm(rotations @ rows.double(), dim=-1)
+                return (rotations @ rows.double()).square().sum(-1).sqrt()
             gram = (rows @ rows.T).double()
             return ((rotations @ gram) * rotations).sum(-1).clamp(min=0).sqrt()
 

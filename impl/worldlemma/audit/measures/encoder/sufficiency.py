@@ -13,10 +13,9 @@ from worldlemma.audit.measures.encoder.symmetry import FITTED_INPUTS
 from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured, unmeasured
 from worldlemma.audit.measures.inputs import PRINCIPAL_DIRECTIONS, Inputs
 
-FEWEST = 64
-"""No statement about how the latents are distributed is made from fewer inputs."""
-
-_FOR_INTERVALS, _CONSECUTIVE = 96, 0.2  # fewer, with more persistence, are a clip or two
+_FEWEST = 64
+_CONSECUTIVE = 0.2  # latents with more persistence follow one another in time
+_FOR_INTERVALS = 96  # fewer such inputs are a clip or two
 _ALIKE = 0.6  # a dependence null above this leaves the score little room
 _COLLAPSED = 1e-4  # a relative spread that no choice of differing frames explains
 _SPREADS = ("spread", "relative_spread", "dormant")
@@ -36,13 +35,19 @@ def withhold(
 
     if len(inputs.repeats.kept) == 1 and units == 0:
         return figures | unmeasured("All inputs are the same.", *_SPREADS), []
-    for_dependence = max(FEWEST, 4 * min(units, SCORE_UNITS))
+    by_chance = 2.5 / math.sqrt(count * max(1, value("effective_rank")))
+    consecutive = persistence > max(_CONSECUTIVE, by_chance)
+    collapsed = value("relative_spread") < _COLLAPSED
+    for_spread = 0 if collapsed else _FEWEST if consecutive else 16
+    for_dependence = max(_FEWEST, 4 * min(units, SCORE_UNITS))
     needs = {
-        **dict.fromkeys(_SPREADS, 0 if value("relative_spread") < _COLLAPSED else FEWEST),
-        "duplicated": FEWEST,
-        "effective_rank": max(FEWEST, min(512, math.ceil(16 * value("effective_rank")))),
+        "spread": for_spread,
+        "relative_spread": for_spread,
+        "dormant": 0 if collapsed else 32,
+        "duplicated": _FEWEST if consecutive else 32,
+        "effective_rank": max(_FEWEST, min(512, math.ceil(16 * value("effective_rank")))),
         "condition": min(PRINCIPAL_DIRECTIONS, 1 + min(inputs.size, width)),
-        "tc_debiased": max(FEWEST, min(4096, 2 * units)),
+        "tc_debiased": max(_FEWEST, min(4096, 2 * units)),
         "tc_score": for_dependence,
         "tc_null": for_dependence,
         "equivariance_residual": min(FITTED_INPUTS, 2 * units),
@@ -56,7 +61,7 @@ def withhold(
             "The inputs are so alike that independent units would look dependent. "
             "Use more of them, from more episodes."
         )
-    if count >= _FOR_INTERVALS or persistence < _CONSECUTIVE:
+    if count >= _FOR_INTERVALS or not consecutive:
         return kept, []
     bare = {name: Estimate(f.value) for name, f in kept.items() if isinstance(f, Estimate)}
     note = (
