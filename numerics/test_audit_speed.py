@@ -106,8 +106,8 @@ def test_fast_protocol(benchmark, encoder, frames, device):
     assert abs(errors["lee"]) < 0.02
     assert abs(errors["tc"]) < 0.01
     assert not fast.unmeasured
-    if device == "cpu":  # on CUDA the determinants, which stay on the CPU, set the pace
-        assert speedup >= 40
+    if device == "cpu":  # the ratio has not been measured on CUDA
+        assert speedup >= 50
 
 
 def test_paper_protocol(benchmark, encoder, frames, device):

@@ -15,7 +15,7 @@ from torch import Tensor
 from worldlemma._core.errors import InputError
 from worldlemma.audit.measures.encoder.checked import RowEncoder, agree
 from worldlemma.audit.measures.encoder.outputs import latent_of
-from worldlemma.audit.measures.inputs import as_float
+from worldlemma.audit.measures.inputs import Repeats, as_float, evenly_spaced
 
 Array = Tensor | NDArray[Any]
 Observations = Array | Mapping[str, Array]
@@ -98,7 +98,8 @@ def from_integers(adapted: Adapted, device: torch.device, dtype: torch.dtype) ->
     Bytes are measured on the scale [0, 1]. Integers that no floats stand in for are codes.
     """
     stored, encode = adapted.stored, adapted.encode
-    rows = torch.arange(min(len(stored), _TRIED)) * len(stored) // min(len(stored), _TRIED)
+    distinct = Repeats.of(stored).kept.cpu()
+    rows = distinct[evenly_spaced(len(distinct), _TRIED)]
     try:
         expected = latent_of(encode(stored[rows].to(device), rows))[0]
     except InputError:
