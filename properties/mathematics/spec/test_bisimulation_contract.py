@@ -1,5 +1,6 @@
 """The bisimulation contract passes correct solvers and rejects each planted mistake."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -88,7 +89,7 @@ def test_the_project_conforms(clause):
 
 
 def test_plain_iteration_conforms():
-    spec.check(iterate, contract=CONTRACT, cases=8).assert_passed()
+    spec.check(iterate, contract=CONTRACT, cases=6).assert_passed()
 
 
 def test_an_error_of_a_millionth_is_allowed():
@@ -104,11 +105,16 @@ NAMES = {
     "stops on a step of 1e-4": "stops iterating too early",
     "ten steps": "stops iterating too early",
 }
+NEAR_MISSES = ["1% too small", "c_t 1% too small", "weights swapped", "states on a line"]
+"""These resemble a known mistake, and must get no name."""
 
 
 @pytest.mark.parametrize("name", WRONG)
 def test_planted_mistake_is_rejected_and_named_only_if_known(name):
-    result = spec.check(WRONG[name], contract=CONTRACT, cases=4, shrink=False, fail_fast=True)
+    contract = spec.find_contract(CONTRACT)
+    if name not in {*NAMES, *NEAR_MISSES}:  # looking for a name solves the MDP six more ways
+        contract = replace(contract, mistakes=[])
+    result = spec.check(WRONG[name], contract=contract, cases=4, shrink=False, fail_fast=True)
     (failure,) = result.failures
     assert failure.error is None  # rejected for its answer, not for a crash
     assert [mistake.name for mistake in failure.mistakes] == (

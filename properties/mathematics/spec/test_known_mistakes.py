@@ -1,6 +1,7 @@
 """Every contract rejects the mistakes that it knows, and names them and no others."""
 
 import inspect
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -34,12 +35,14 @@ def test_each_known_mistake_fails_and_is_named(contract, mistake):
         answer = mistake.function(*args, **kwargs)
         return next(answer, None) if inspect.isgenerator(answer) else answer
 
-    result, names = named(wrong, contract)
-    assert mistake.name in names, str(result)
+    # The pinned cases alone must show it, whatever is generated.
+    for clause in (replace(each, strategies={}) for each in contract.clauses if each.pinned):
+        result, names = named(wrong, replace(contract, clauses=[clause]))
+        if mistake.name in names:
+            break
+    assert mistake.name in names
     assert mistake.remedy
-    for failure in result.failures:
-        if failure.outcome is not None:
-            assert all(f"  {row}: " in str(failure) for row in ("yours", "expected", "tolerance"))
+    assert all(f"  {row}: " in str(result) for row in ("yours", "expected", "tolerance"))
 
 
 # What follows is written as people write it, and shares nothing with the contracts.

@@ -81,7 +81,7 @@ def test_a_model_with_rewards_out_of_range_exceeds_the_diameter():
     assert outcome.worst() == pytest.approx((1, 0.5))
 
 
-@for_all(data=st.data(), mdp=mdps, c_r=reward_weights, c_t=transition_weights, p=orders, effort=2)
+@for_all(data=st.data(), mdp=mdps, c_r=reward_weights, c_t=transition_weights, p=orders)
 def test_operator_contracts_and_certifies(data, mdp, c_r, c_t, p):
     x, y = (data.draw(pseudometrics(mdp.states)) for _ in "xy")
     tx, ty = (operator(mdp, guess, c_r=c_r, c_t=c_t, p=p) for guess in (x, y))

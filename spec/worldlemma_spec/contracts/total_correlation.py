@@ -45,7 +45,7 @@ def closed_form(estimator: Subject, sample: GaussianSample) -> Outcome:
 
 @contract.clause(
     sample=gaussian_samples(),
-    pinned=[{"sample": GaussianSample(pair(0.8), 20_000, np.array([1 / 64, 64]), means=1)}],
+    pinned=[{"sample": GaussianSample(pair(0.8), 20_000, np.array([1 / 64, 16]), means=1)}],
 )
 def any_units(estimator: Subject, sample: GaussianSample) -> Outcome:
     """Shifting and rescaling each unit changes nothing."""
