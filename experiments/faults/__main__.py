@@ -31,21 +31,20 @@ _FILES = (("cases.csv", "study.json"), (tables.FILE, "trained.json"))
 def judge(
     runs: Annotated[Path, typer.Argument(help="The folder that the study's runs were trained in.")],
     out: Annotated[Path, typer.Option(help="For the results, and measurements to resume from.")],
-    fitting_only: Annotated[
-        bool, typer.Option("--fitting-only", help="Leave the runs that are scored unseen.")
+    fitting: Annotated[
+        bool, typer.Option("--fitting", help="Take the seeds that the rules may be fixed on.")
     ] = False,
     device: Device = None,
     skip_properties: SkipProperties = False,
 ) -> None:
     """Audit the runs that were trained with faults and without, and print the scores."""
     gate = require_properties(device, override=skip_properties)
-    roles = ["fit"] if fitting_only else ["fit", "score"]
     with progress_bar() as progress:
-        outcomes = list(judge_runs(runs, out / "measurements", device, roles, progress))
+        outcomes = list(judge_runs(runs, out / "measurements", device, fitting, progress))
     if not outcomes:
         raise InputError(f"{runs} has no runs. Make them with experiments.faults.training.")
     tables.write_outcomes(out, outcomes)
-    write_json(out / "trained.json", {"format": 1, "gate": gate})
+    write_json(out / "trained.json", {"format": 1, "fitting": fitting, "gate": gate})
     print(*tables.blocks(outcomes).values(), sep="\n\n")
 
 

@@ -32,8 +32,6 @@ class Outcome:
     task: str
     kind: str
     seed: int
-    role: str
-    """It is "fit" if the rules were fixed with this run in view, and otherwise "score"."""
     expected: str
     """The faulty part, or two with a space between. Empty for a healthy run."""
     final_return: float
@@ -47,14 +45,16 @@ class Outcome:
 
 
 def judge_runs(
-    root: Path, cache: Path, device: str | None, roles: Sequence[str], progress: Progress = silent
+    root: Path, cache: Path, device: str | None, fitting: bool, progress: Progress = silent
 ) -> Iterator[Outcome]:
-    """The last checkpoint of each faulty run under `root`, and every one of each healthy run."""
+    """The last checkpoint of each faulty run under `root`, and every one of each healthy run.
+
+    The runs are those of the seeds for `fitting` the rules, or else all the others.
+    """
     entries = [(group, entry) for group in GROUPS for entry in _index(root / group)]
     for done, (group, entry) in enumerate(entries):
         progress(entry["folder"], done, len(entries))
-        role = "fit" if entry["seed"] in _FITTING_SEEDS[group] else "score"
-        if role not in roles:
+        if (entry["seed"] in _FITTING_SEEDS[group]) != fitting:
             continue
         parts = entry["parts"] if "parts" in entry else [entry["part"]] * bool(entry["part"])
         run, options = open_run(root / group / entry["folder"]), Options(device=device)
@@ -71,7 +71,6 @@ def judge_runs(
                 task=entry.get("task", "cartpole"),
                 kind=entry["kind"],
                 seed=entry["seed"],
-                role=role,
                 expected=" ".join(parts),
                 final_return=round(entry["final_return"], 2),
                 step=snapshot.step,

@@ -35,10 +35,9 @@ def read_outcomes(folder: Path) -> list[Outcome]:
 
 
 def blocks(outcomes: Sequence[Outcome]) -> dict[str, str]:
-    """The generated blocks of the page, from the scoring runs alone."""
-    scored = [outcome for outcome in outcomes if outcome.role == "score"]
-    faulty = [outcome for outcome in scored if outcome.expected]
-    healthy = [outcome for outcome in scored if not outcome.expected]
+    """The generated blocks of the page."""
+    faulty = [outcome for outcome in outcomes if outcome.expected]
+    healthy = [outcome for outcome in outcomes if not outcome.expected]
     groups = {
         "The kinds that the rules were written for, on new seeds": "faults",
         "Three kinds that they were not": "unseen",
@@ -61,7 +60,7 @@ def blocks(outcomes: Sequence[Outcome]) -> dict[str, str]:
             ["Healthy runs", "False alarms"],
             [[label, share(x)] for label, x in alarms.items() if x],
         ),
-        "kinds": _kinds([outcome for outcome in scored if outcome.last]),
+        "kinds": _kinds([outcome for outcome in outcomes if outcome.last]),
     }
 
 
