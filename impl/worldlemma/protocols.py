@@ -306,8 +306,8 @@ class Run:
     """Checkpoints that could not be listed, each with the reason."""
     fingerprint: str | None = None
     """Any text that changes when the same files would load as other models, as with the code or
-    settings that load them. Without it, auditing again loads one checkpoint to look for a change
-    of architecture."""
+    settings that load them. Auditing again also tries one checkpoint on a few frames, to see
+    whether it behaves as it did."""
     losses: Mapping[str, Series] = field(default_factory=dict)
     """The logged losses and gradient norms, by the trainer's names for them."""
     settings: Mapping[Role, Setting] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
@@ -19,8 +20,9 @@ from worldlemma.audit.measures.catalogue import measure_agent
 from worldlemma.audit.measures.examination import Examination, Method
 from worldlemma.audit.measures.inputs import Inputs, as_tensor
 from worldlemma.audit.measures.modules import unwrapped
+from worldlemma.audit.measures.signature import take_signature
 from worldlemma.audit.results import Measured, Source
-from worldlemma.protocols import Run
+from worldlemma.protocols import Checkpoint, Run
 
 # Where each stage ends in a checkpoint's time, roughly, for the estimate of the time remaining.
 _STAGES = {
@@ -52,27 +54,31 @@ def measure_checkpoints(
 ) -> tuple[list[Measured], list[tuple[Path, str]]]:
     """Those that could be measured, and the others with their reasons.
 
-    A model is loaded only if the cache lacks its measurements. Each new one is recorded there under
-    `name`, so that it outlives an interruption and the deletion of its file.
+    One model is loaded to test the cache, and any other only if the cache lacks it. Each new one is
+    recorded there under `name`, so that it outlives an interruption and the deletion of its
+    file.
 
     Raises:
         InputError: If none could.
     """
-    common = _digest_conditions(run, conditions) if cache.keeps else ""
+    key_of, trusted = _keys(run, conditions), _still_holds(run, conditions, cache)
     found, unreadable, count = [], list(run.unreadable), len(run.checkpoints)
     for place, checkpoint in enumerate(run.checkpoints):
         label, path = f"step {checkpoint.step:,}", os.path.relpath(checkpoint.path, run.path)
         try:
             sha256 = file_digest(checkpoint.path)
-            key = digest(sha256, checkpoint.step, common)
-            measured = stored = cache.get(key)
+            key = key_of(checkpoint, sha256)
+            measured = stored = cache.get(key) if trusted else None
             if measured is None:
                 report = _staged(progress, label, place, count, _STAGES[conditions.method.protocol])
                 examination = conditions.examine(checkpoint.load(), report)
                 precision, frames = examination.traits.stored_dtype, conditions.frames.sha256
                 source = Source(path, sha256, precision and str(precision), frames)
                 readings = measure_agent(examination)
-                measured = Measured(checkpoint.step, checkpoint.updates, readings, source)
+                signature = take_signature(examination) if cache.keeps else None
+                measured = Measured(
+                    checkpoint.step, checkpoint.updates, readings, source, signature
+                )
                 del examination  # or two models would be in memory at once
         except InputError as error:
             unreadable.append((checkpoint.path, str(error)))
@@ -102,23 +108,24 @@ def _staged(
     return report
 
 
-def _digest_conditions(run: Run, conditions: Conditions) -> str:
-    """Of all that a checkpoint's measurements depend on, besides its file and step."""
-    models = run.trainer, _architecture(run) if run.fingerprint is None else run.fingerprint
+def _keys(run: Run, conditions: Conditions) -> Callable[[Checkpoint, str], str]:
+    """The cache's key for a checkpoint and its file's digest."""
     method = astuple(conditions.method), conditions.device.type, code_digest(), __version__
-    return digest(models, method, conditions.frames.sha256)
+    common = digest(run.trainer, run.fingerprint, method, conditions.frames.sha256)
+    return lambda checkpoint, sha256: digest(sha256, checkpoint.step, common)
 
 
-def _architecture(run: Run) -> str:
-    """That of the newest model that loads, which shows any change of the run's settings.
-
-    The run's notes are all that describes a model without one.
-    """
-    for checkpoint in reversed(run.checkpoints):
+def _still_holds(run: Run, conditions: Conditions, cache: MeasurementCache) -> bool:
+    """Whether the newest checkpoint in the cache still loads as the agent that was measured."""
+    key_of = _keys(run, conditions)
+    for checkpoint in reversed(run.checkpoints) if cache.keeps else ():
         with suppress(InputError):
-            architecture = getattr(checkpoint.load(), "architecture", None)
-            return repr(run.notes if architecture is None else architecture)
-    return ""
+            stored = cache.get(key_of(checkpoint, file_digest(checkpoint.path)))
+            if stored and stored.signature and stored.signature.outputs:
+                return stored.signature.matches(
+                    take_signature(conditions.examine(checkpoint.load()))
+                )
+    return True
 
 
 def _nothing_measured(run: Run, unreadable: list[tuple[Path, str]]) -> str:

@@ -15,6 +15,7 @@ from worldlemma.audit.measures.encoder.layers import Layer
 from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured, as_columns
 from worldlemma.audit.measures.family import Readings
 from worldlemma.audit.measures.paper import ENCODER_METRICS
+from worldlemma.audit.measures.signature import Signature
 from worldlemma.audit.report.outputs import FORMAT
 
 Row = Mapping[str, Any]
@@ -44,6 +45,7 @@ class Measured:
     updates: int | None
     readings: Readings
     source: Source
+    signature: Signature | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Its entry in audit.json, less its return."""

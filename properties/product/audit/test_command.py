@@ -15,9 +15,10 @@ import torch
 
 import worldlemma as wl
 from properties.product.audit.encoders import gaussian, images
+from worldlemma._core.tensors import read_checkpoint, write_checkpoint
 from worldlemma.audit import measuring
 from worldlemma.audit.measures.catalogue import METRICS
-from worldlemma.cli.demo import RUN
+from worldlemma.cli.demo import PAIR, RUN
 
 LOADER = """
 import torch
@@ -354,3 +355,33 @@ def test_damaged_saved_frames_are_drawn_again_with_a_note(audit, folder):
     np.savez(saved, **{name: array for name, array in arrays.items() if name != "frames"})
     assert "saved frames are damaged" in audit().out
     assert np.array_equal(np.load(saved)["frames"], arrays["frames"])
+
+
+def test_a_change_to_what_the_loader_reads_is_seen(audit, folder):
+    gain = "float(open('gain.txt').read())"
+    (folder / "mine.py").write_text(
+        LOADER.replace("torch.load(path)", f"{gain} * torch.load(path)")
+    )
+    found = []
+    for text in ("0.01", "0.02"):
+        (folder / "gain.txt").write_text(text)
+        found.append([row["sigma_max"] for row in audit().json["checkpoints"]])
+    assert np.divide(found[1], found[0]) == pytest.approx(2, rel=1e-2)
+
+
+def test_the_failing_demo_is_diagnosed_and_its_nan_copy_stops_a_pipeline(command, tmp_path):
+    options = ("--frame-count", 64, "--device", "cpu", "--fail-on")
+    result = command("audit", PAIR[1], "--out", tmp_path / "a", *options, "reward")
+    assert result.status == 1
+    assert "`reward_weight` from 0" in " ".join(result.out.split())
+    page = (tmp_path / "a/report.html").read_text("utf-8")
+    marks = ("The fault is in the reward head", 'class="anatomy"', "What to try", "imagined frames")
+    places = [page.index(mark) for mark in (*marks, "<h2>The paper's bound")]
+    assert places == sorted(places)
+
+    (file,) = (shutil.copytree(PAIR[0], tmp_path / "nan") / "checkpoints").iterdir()
+    weights = {k: x * np.nan if ".actor." in k else x for k, x in read_checkpoint(file).items()}
+    write_checkpoint(file, weights, {"step": "5040"})
+    assert command("audit", tmp_path / "nan", "--out", tmp_path / "b", *options, "any").status == 1
+    (finding,) = read(tmp_path / "b")["findings"]
+    assert (finding["part"], "actor" in finding["evidence"][0]) == ("numerics", True)

@@ -1,5 +1,9 @@
 """Each part of an exact agent is broken in turn, and the audit must name that part first."""
 
+import dataclasses
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +12,7 @@ from torch.distributions import Normal
 import worldlemma as wl
 from properties.product.audit import drift
 from worldlemma.audit.findings.catalogue import KINDS, parse_kinds
+from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.audit.measures.metric import PARTS
 from worldlemma.protocols import Returns, Series, Setting, Traits
 
@@ -233,3 +238,26 @@ def test_fail_on_takes_parts_and_kinds():
     assert parse_kinds(["critic,dead-units"]) == {"wrong_values", "dead_units"}
     assert parse_kinds(["any"]) == set(KINDS)
     assert {rule.part for rule in KINDS.values()} == set(PARTS)
+
+
+def test_a_dead_encoder_of_the_vectors_beside_the_frames_is_found(tmp_path):
+    run = drift.run_of(tmp_path, drift.agent(trace=None, posterior=None, encode_extras=zero))
+    frames = run.replay
+
+    def sample(count, length, seed):
+        clips = frames.sample(count, length, seed)
+        return dataclasses.replace(clips, extras=clips.observations)
+
+    result = wl.audit_run(
+        dataclasses.replace(run, replay=SimpleNamespace(sample=sample)), frame_count=256
+    )
+    assert result["checkpoints"][0]["extras_encoder"]["spread"] == 0
+    assert kinds(result) == ["collapse"]
+    assert "vectors beside the frames" in result["findings"][0]["evidence"][0]
+
+
+def test_the_manual_has_every_kind_and_every_measure():
+    pages = Path(__file__).parents[3] / "docs/reference"
+    rules, parts = ((pages / name).read_text("utf-8") for name in ("findings.md", "parts.md"))
+    assert [kind for kind in KINDS if f"`{kind}`" not in rules] == []
+    assert [name for name, m in METRICS.items() if not m.track and f"`{name}`" not in parts] == []

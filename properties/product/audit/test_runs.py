@@ -83,7 +83,7 @@ def test_an_altered_cache_is_made_again(make_run, tmp_path):
 
 
 def test_a_note_about_the_log_does_not_discard_the_cache(make_run, tmp_path, monkeypatch):
-    run = make_run(model=lambda _: SimpleNamespace(encode=torch.tanh, architecture="tanh"))
+    run = make_run(model=lambda _: SimpleNamespace(encode=torch.tanh))
     first = wl.audit_run(run, tmp_path / "out")
     monkeypatch.delattr(measuring, "measure_agent")
     torn = dataclasses.replace(run, notes=("Skipped 1 torn line.",))
@@ -162,11 +162,6 @@ def test_a_replay_of_centred_frames_is_refused_only_for_the_models_that_we_load(
         wl.audit_run(dataclasses.replace(ours, replay=replay))
 
 
-def test_a_models_architecture_may_be_an_array(make_run, tmp_path):
-    run = make_run(model=lambda _: SimpleNamespace(encode=torch.tanh, architecture=np.arange(2)))
-    assert len(wl.audit_run(run, tmp_path / "out")["checkpoints"]) == 1
-
-
 def test_auditing_again_loads_at_most_one_model_and_sees_a_change_of_design(make_run, tmp_path):
     loaded = []
 
@@ -174,9 +169,7 @@ def test_auditing_again_loads_at_most_one_model_and_sees_a_change_of_design(make
         def model(step):
             loaded.append(step)
             scale = partial(torch.mul, other=gain)
-            return SimpleNamespace(
-                encode=scale, architecture=gain, traits=Traits(stored_dtype="float16")
-            )
+            return SimpleNamespace(encode=scale, traits=Traits(stored_dtype="float16"))
 
         loaded.clear()
         run = dataclasses.replace(make_run(steps=(1, 2, 3), model=model), fingerprint=fingerprint)
@@ -188,7 +181,7 @@ def test_auditing_again_loads_at_most_one_model_and_sees_a_change_of_design(make
     assert loaded == [3]
     assert gains(3) == pytest.approx([3] * 3)
     assert gains(4, "first") == gains(4, "first")
-    assert not loaded
+    assert loaded == [3]
     assert gains(5, "second") == pytest.approx([5] * 3)
 
 

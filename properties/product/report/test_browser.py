@@ -1,11 +1,16 @@
 """report.html in a real browser: offline, silent, legible at every width, with inert names."""
 
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
+from properties.product.audit import drift
 from properties.product.report.documents import document
+from worldlemma import audit_run
 from worldlemma.audit.report import write_outputs
+from worldlemma.cli.demo import PAIR
 
 pytestmark = pytest.mark.browser
 
@@ -41,10 +46,19 @@ def with_markup(run):
     return run | {"name": MARKUP, "notes": [MARKUP], "unreadable": unreadable}
 
 
+def whole_agent(folder):
+    """A real audit: of pixels and discrete actions, or else of vectors and continuous ones."""
+    with tempfile.TemporaryDirectory() as scratch:
+        made = drift.agent(value=lambda s: 0 * s[:, 0], predict_reward=lambda s: 0 * s[:, 0] - 0.1)
+        run = folder or drift.run_of(Path(scratch), made)
+        return audit_run(run, frame_count=64, device="cpu")
+
+
 REPORTS = {
     "one run": lambda: [with_markup(document(window=(0, 400_000)))],
     "one checkpoint": lambda: [document(1)],
     "a comparison": lambda: [document(120, tc="-inf"), with_markup(document(2))],
+    "whole agents": lambda: [whole_agent(PAIR[1]), whole_agent(None)],
 }
 
 
