@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from worldlemma._core.wording import percent
-from worldlemma.audit.findings.rule import BEHAVIOUR_LEARNS, WORLD_MODEL_LEARNS, Case, Rule
+from worldlemma.audit.findings.rule import (
+    ACTOR_SETTLES,
+    BEHAVIOUR_LEARNS,
+    Case,
+    Rule,
+)
 from worldlemma.audit.measures.metric import Part
 
 CRITIC_ERROR = 0.9
@@ -13,6 +18,8 @@ CRITIC_CORRELATION = 0.1
 RECORDED_CRITIC_ERROR = 0.95
 STUCK_SHARE, STUCK_VARIETY = 0.9, 0.05
 BLIND = 0.02
+EARLY_STUCK_SHARE, EARLY_BLIND = 0.98, 0.002
+PURPOSEFUL = 0.3
 EDGE = 0.2
 MISMATCH = 0.25
 
@@ -25,6 +32,11 @@ def _wrong_values(case: Case) -> Iterator[str]:
         yield f"Its correlation with imagined returns is {correlation}."
     elif not case["imagined_return"].known and recorded.low >= RECORDED_CRITIC_ERROR:
         yield f"Against recorded returns, its error is {recorded} of that of a critic that says 0."
+
+
+def _has_settled(case: Case) -> bool:
+    """Before that, only the grossest signs count."""
+    return case.now.training.maturity >= ACTOR_SETTLES
 
 
 def _has_an_edge(case: Case) -> bool:
@@ -44,7 +56,9 @@ def _stuck(case: Case) -> Iterator[str]:
     trend, top, variety = case.now.training.trend, case["top_action"], case["action_variety"]
     if _has_an_edge(case) and (trend is None or trend.risen):
         return
-    if top.value >= STUCK_SHARE:
+    if case["state_dependence"].value >= PURPOSEFUL and top.known:
+        return
+    if top.value >= (STUCK_SHARE if _has_settled(case) else EARLY_STUCK_SHARE):
         yield f"It takes one action {percent(top.value)} of the time."
     elif not top.known and variety.value <= STUCK_VARIETY:
         yield f"Its actions have {percent(variety.value)} of random ones' variance."
@@ -57,7 +71,8 @@ def _blind(case: Case) -> Iterator[str]:
     """If its model says that no action is better than another, there is nothing to see."""
     if case["imagined_return"].known and not case["actor_edge"].known:
         return
-    if (dependence := case["state_dependence"]).high < BLIND and not _has_an_edge(case):
+    dependence = case["state_dependence"]
+    if dependence.high < (BLIND if _has_settled(case) else EARLY_BLIND) and not _has_an_edge(case):
         yield (
             f"The state decides {percent(dependence.value)} of its actions' variance, which is "
             f"{percent(case['action_variety'].value)} of that of random actions."
@@ -66,7 +81,8 @@ def _blind(case: Case) -> Iterator[str]:
 
 
 def _harmful(case: Case) -> Iterator[str]:
-    if case["actor_edge"].high <= -EDGE and not _has_an_edge(case):
+    judged = _has_settled(case) or case["state_dependence"].low >= PURPOSEFUL
+    if judged and case["actor_edge"].high <= -EDGE and not _has_an_edge(case):
         yield from _edge_words(case)
 
 
@@ -105,13 +121,13 @@ RULES = (
         message="The actor is stuck: it does the same whatever it sees.",
         remedy="A saturated policy gets no gradient and no longer explores, so start it again.",
         settings={"entropy": "raise", "actor_learning_rate": "lower"},
-        needs_maturity=WORLD_MODEL_LEARNS,
+        needs_maturity=BEHAVIOUR_LEARNS,
     ),
     Rule(
         part="actor",
         kind="blind_actor",
         evidence=_blind,
-        message="The actor is blind to the state: it acts at random.",
+        message="The actor is blind to the state: what it sees does not change what it does.",
         remedy="Check that its loss is part of the total and that it is given the state. With "
         "very small rewards, the entropy bonus outweighs them.",
         settings={"entropy": "lower", "actor_learning_rate": "raise"},
@@ -138,7 +154,7 @@ RULES = (
         message="In its own model, the actor earns no more than random actions.",
         remedy="Check that each action is paired with the return that follows it.",
         settings={"actor_learning_rate": "check", "entropy": "lower", "horizon": "raise"},
-        needs_maturity=BEHAVIOUR_LEARNS,
+        needs_maturity=ACTOR_SETTLES,
         given=_INPUTS,
         hidden_by=("stuck_actor", "blind_actor", "harmful_actor"),
     ),

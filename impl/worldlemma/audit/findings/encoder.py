@@ -86,7 +86,7 @@ def _collapse(case: Case) -> Iterator[str]:
     condition, words = case.since("condition"), "The condition number on the principal directions"
     if condition.rose(CONDITION_RISE) and condition.now >= CONDITION_FLOOR:
         yield f"{words} rose {condition:.3g}."
-    elif wide and case.exceeds("condition", CONDITION_NULL):
+    elif wide and case.now.training.updates != 0 and case.exceeds("condition", CONDITION_NULL):
         yield f"{words} is {case['condition'].value:.3g}."
     # Early learning also lowers the rank, but by magnifying a few directions.
     rank = case.since("effective_rank")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from worldlemma.audit.findings.catalogue import KINDS
-from worldlemma.audit.findings.rule import BEHAVIOUR_LEARNS, Finding, Snapshot
+from worldlemma.audit.findings.rule import ACTOR_SETTLES, Finding, Snapshot
 from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.audit.measures.estimate import Unmeasured
 from worldlemma.audit.measures.metric import PARTS, Part
@@ -122,7 +122,7 @@ def _status(part: Part, snapshot: Snapshot, findings: Sequence[Finding], early: 
         return PartStatus(
             part, "not judged", f"It depends on the faulty {NAMES[cause.part]}. {reading}"
         )
-    if early or snapshot.training.maturity < BEHAVIOUR_LEARNS:
+    if early or snapshot.training.maturity < ACTOR_SETTLES:
         return PartStatus(part, "not judged", f"Too early to say. {reading}", too_early=True)
     return PartStatus(part, "not judged", f"Neither clearly skilled nor clearly not. {reading}")
 

@@ -16,6 +16,8 @@ from worldlemma.protocols import Role
 
 # The `Training.maturity` by which a healthy part has shown its skill.
 WORLD_MODEL_LEARNS, HEADS_LEARN, BEHAVIOUR_LEARNS = 0.6, 0.9, 1.2
+ACTOR_SETTLES = 2.0
+"""Until then a healthy actor may favour one action, and even do worse than random ones."""
 
 
 @dataclass(frozen=True)

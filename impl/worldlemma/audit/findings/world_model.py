@@ -159,7 +159,7 @@ RULES = (
         "replay holds them.",
         settings={"dynamics_weight": "raise", "free_bits": "lower"},
         spoils=_BEHAVIOUR,
-        needs_maturity=HEADS_LEARN,
+        needs_maturity=BEHAVIOUR_LEARNS,
     ),
     Rule(
         part="dynamics",
