@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 
 from worldlemma import __version__
 from worldlemma._core.devices import resolve_device
@@ -22,7 +24,7 @@ from worldlemma.audit.measures.examination import Method
 from worldlemma.audit.measures.paper import PAPER_METRICS
 from worldlemma.audit.measuring import Conditions, measure_checkpoints
 from worldlemma.audit.options import Options
-from worldlemma.audit.results import Audit, CheckpointResult, Measured
+from worldlemma.audit.results import Audit, CheckpointResult, Measured, Unreadable
 from worldlemma.audit.returns import default_reach, learning_curve, return_near
 from worldlemma.protocols import Run
 
@@ -44,7 +46,7 @@ def assemble(run: Run, name: str, options: Options, slot: RunSlot, progress: Pro
     results = [
         CheckpointResult(m, *return_near(m.step, run.returns, reach)) for m in history.checkpoints
     ]
-    comparable = [result.measured.source.frames == frames.sha256 for result in results]
+    comparable = [result.measured.source.basis == frames.sha256 for result in results]
     columns = {
         metric: [
             r.column(metric) if same else math.nan
@@ -55,9 +57,10 @@ def assemble(run: Run, name: str, options: Options, slot: RunSlot, progress: Pro
     earned = [result.column("return") for result in results]
     snapshots = snapshots_of(run, history.checkpoints, own_replay=options.frames is None)
     diagnosis = diagnose(snapshots, nulls=options.latent == "embedding")
+    left_out = [Unreadable(str(p), why, _is_newer(p, run, steps[-1])) for p, why in unreadable]
     return Audit(
         name=name,
-        verdict=verdict(diagnosis, snapshots[-1].training),
+        verdict=verdict(diagnosis, snapshots[-1].training, stale=any(x.newest for x in left_out)),
         diagnosis=diagnosis,
         checkpoints=results,
         superseded=history.superseded,
@@ -72,7 +75,7 @@ def assemble(run: Run, name: str, options: Options, slot: RunSlot, progress: Pro
             *(note for measured in found for note in measured.readings.notes),
             *history.notes(frames.sha256),
         ],
-        unreadable=[(str(path), reason) for path, reason in unreadable],
+        unreadable=left_out,
         provenance={
             "returns": run.returns and {"source": run.returns.source, "window": reach},
             **_provenance(run, options, conditions, slot),
@@ -81,20 +84,30 @@ def assemble(run: Run, name: str, options: Options, slot: RunSlot, progress: Pro
     )
 
 
+def _is_newer(path: Path, run: Run, step: int) -> bool:
+    """Whether a checkpoint comes after `step`. If it is too damaged to list, its time tells."""
+    steps = {checkpoint.path: checkpoint.step for checkpoint in run.checkpoints}
+    if path in steps:
+        return steps[path] > step
+    with suppress(OSError):
+        return path.stat().st_mtime >= run.checkpoints[-1].path.stat().st_mtime
+    return False
+
+
 def snapshots_of(run: Run, checkpoints: Sequence[Measured], *, own_replay: bool) -> list[Snapshot]:
-    """The checkpoints as the rules see them."""
+    """The checkpoints as the rules see them. A lone one at step 0 may just lack a number."""
     return [
         Snapshot(
             measured.readings,
             Training(
                 step=measured.step,
-                updates=measured.updates,
+                updates=0 if measured.step == 0 and checkpoints[1:] else measured.updates,
                 settings=run.settings,
                 losses=run.losses,
                 returns=run.returns,
                 played_newest=own_replay and measured.step == run.checkpoints[-1].step,
             ),
-            measured.source.frames,
+            measured.source.basis,
         )
         for measured in checkpoints
     ]

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from worldlemma._core.errors import InputError
 from worldlemma._core.storage import explain_write_errors
-from worldlemma.audit.cache import CACHE_FOLDER
-from worldlemma.audit.frames import AUDIT_KEY, CLIP_LENGTH, FORMAT_KEY, FrameSet
+from worldlemma.audit.cache import CACHE_FOLDER, file_digest
+from worldlemma.audit.frames import AUDIT_KEY, CLIP_LENGTH, FORMAT_KEY, FrameSet, Milestone
 from worldlemma.audit.options import Options
 from worldlemma.audit.recognition import RunKey
 from worldlemma.protocols import NotingReplay, Replay, Run
@@ -38,7 +38,8 @@ def choose_frames(run: Run, options: Options, saved: Path | None, key: RunKey) -
     """The set that the same audit saved before, brought up to date, or else a new one.
 
     Values are comparable only on the same frames, so a set is kept once it is full. One that was
-    drawn from too small a replay is drawn again when the replay has grown. The sample for the
+    drawn from too small a replay is drawn again when the replay has grown, and so is one of an
+    earlier training. The sample for the
     agent's parts is drawn again for each new checkpoint.
 
     A new set waits beside the cache until `publish_frames` puts it at `saved`.
@@ -78,18 +79,35 @@ def _earlier_frames(saved: Path, key: RunKey) -> tuple[FrameSet | None, tuple[st
 
 def _refreshed(earlier: FrameSet, run: Run, options: Options) -> FrameSet:
     if options.frames is not None:  # the file has not changed, but format 1 took less from it
-        return earlier if earlier.sample_step is not None else _draw(run, options)
-    if run.replay is None or not run.checkpoints:
+        return earlier if earlier.drawn_for is not None else _draw(run, options)
+    then, now = earlier.drawn_for, _milestone(run)
+    if run.replay is None or now is None:
         return earlier
-    step, count = run.checkpoints[-1].step, len(earlier.observations)
+    if then is not None and _is_another_training(then, now):
+        return _draw(run, options)
+    count = len(earlier.observations)
     full = options.frame_count - (0 if earlier.frames is not None else CLIP_LENGTH - 1)
     if count < full and len((fresh := _draw(run, options)).observations) > count:
         return fresh
-    if earlier.sample_step == step or earlier.clips is None:
+    if then == now:
         return earlier
     return _with_notes(
-        earlier.with_sample(run.replay, options.frame_count, options.seed, step), run.replay
+        earlier.with_sample(run.replay, options.frame_count, options.seed, now), run.replay
     )
+
+
+def _milestone(run: Run) -> Milestone | None:
+    for checkpoint in reversed(run.checkpoints):
+        with suppress(InputError):
+            return Milestone(checkpoint.step, file_digest(checkpoint.path), run.origin)
+    return None
+
+
+def _is_another_training(then: Milestone, now: Milestone) -> bool:
+    """By their origins, or else by new weights that are no further on."""
+    if then.origin is not None and now.origin is not None:
+        return then.origin != now.origin
+    return now.step <= then.step and now.sha256 != then.sha256
 
 
 def _with_notes(frames: FrameSet, replay: Replay) -> FrameSet:
@@ -127,8 +145,9 @@ def _draw(run: Run, options: Options) -> FrameSet:
             f"{run.path} has no replay. Give frames in an .npy or .npz file with --frames."
         )
     frames = FrameSet.draw(replay, options.frame_count, options.seed, scattered=scattered)
-    step = run.checkpoints[-1].step if run.checkpoints else None
-    return _with_notes(frames.with_sample(replay, options.frame_count, options.seed, step), replay)
+    return _with_notes(
+        frames.with_sample(replay, options.frame_count, options.seed, _milestone(run)), replay
+    )
 
 
 def read_saved_frames(path: Path) -> FrameSet:

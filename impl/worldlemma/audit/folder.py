@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +85,4 @@ def _history(
     """The last report's checkpoints, and any that an interrupted audit has measured since."""
     document = next((earlier[name] for name in key.names if name in earlier), None)
     history = History() if document is None else History.of_document(document)
-    for measured, origin in cache.recorded(key.inputs):
-        history = history.with_newer([measured], origin)
-    return history
+    return replace(history, interim=list(cache.recorded(key.inputs)))

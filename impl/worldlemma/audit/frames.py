@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +22,19 @@ from worldlemma.protocols import Clips, Replay
 FORMAT = 2
 FORMAT_KEY = "worldlemma_frames_format"
 AUDIT_KEY = "worldlemma_audit"
-_STEP_KEY, _NOTES_KEY = "worldlemma_sample_step", "worldlemma_notes"
+_RECORD_KEY = "worldlemma_record"
 CLIP_LENGTH = 32
 PREDICTION_CLIPS = 16
 
 Arrays = dict[str, NDArray[Any]]
+
+
+class Milestone(NamedTuple):
+    """A run's newest checkpoint, and the training that it belongs to."""
+
+    step: int
+    sha256: str
+    origin: str | None
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,7 @@ class FrameSet:
         clips: For the paper's prediction errors. None if the experience has no actions.
         extras: (B, V): the vectors beside `frames`.
         sample: For the other parts. None if the experience has no actions.
-        sample_step: The run's newest step when the sample was drawn.
+        drawn_for: How far the run had come when the sample was drawn.
         notes: What was skipped or assumed in drawing them.
     """
 
@@ -46,7 +55,7 @@ class FrameSet:
     clips: Clips | None
     extras: NDArray[np.float32] | None = None
     sample: ReplaySample | None = None
-    sample_step: int | None = None
+    drawn_for: Milestone | None = None
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -64,17 +73,17 @@ class FrameSet:
         return cls(singles.observations[:, 0], clips, extras)
 
     def with_sample(
-        self, replay: Replay, count: int, seed: int, step: int | None = None
+        self, replay: Replay, count: int, seed: int, drawn_for: Milestone | None = None
     ) -> FrameSet:
         """The same frames and clips, with a sample of the replay as it is now.
 
         It is smaller where the `count` of frames that were asked for is small.
         """
         if self.clips is None or not _has_actions(self.clips):
-            return dataclasses.replace(self, sample_step=step)
+            return dataclasses.replace(self, drawn_for=drawn_for)
         clips = min(CLIPS, max(CLIPS // 4, count // 4))
         return dataclasses.replace(
-            self, sample=ReplaySample.draw(replay, seed, clips), sample_step=step
+            self, sample=ReplaySample.draw(replay, seed, clips), drawn_for=drawn_for
         )
 
     @property
@@ -103,12 +112,8 @@ class FrameSet:
         arrays: dict[str, Any] = {FORMAT_KEY: FORMAT, **self._shared_arrays()}
         for field in dataclasses.fields(self.sample) if self.sample else ():
             arrays |= _arrays_of(getattr(self.sample, field.name), f"sample_{field.name}_")
-        if self.sample_step is not None:
-            arrays[_STEP_KEY] = self.sample_step
-        if self.notes:
-            arrays[_NOTES_KEY] = np.frombuffer(
-                "\0".join(self.notes).encode(errors="replace"), np.uint8
-            )
+        record = json.dumps({"drawn_for": self.drawn_for, "notes": self.notes})
+        arrays[_RECORD_KEY] = np.frombuffer(record.encode(), np.uint8)
         if audit:
             arrays[AUDIT_KEY] = np.frombuffer(bytes.fromhex(audit), np.uint8)
         with atomic_path(path) as partial:
@@ -126,9 +131,10 @@ class FrameSet:
         ]
         spread = draws[0] or (clips if clips and _has_actions(clips) else None)
         sample = ReplaySample(spread, *draws[1:]) if spread else None
-        step = int(arrays[_STEP_KEY]) if _STEP_KEY in arrays else None
-        notes = arrays[_NOTES_KEY].tobytes().decode().split("\0") if _NOTES_KEY in arrays else ()
-        return cls(arrays.get("frames"), clips, arrays.get("extras"), sample, step, tuple(notes))
+        record = json.loads(arrays[_RECORD_KEY].tobytes()) if _RECORD_KEY in arrays else {}
+        drawn_for = Milestone(*record["drawn_for"]) if record.get("drawn_for") else None
+        notes = tuple(record.get("notes", ()))
+        return cls(arrays.get("frames"), clips, arrays.get("extras"), sample, drawn_for, notes)
 
     def _shared_arrays(self) -> Arrays:
         own = {"frames": self.frames, "extras": self.extras}

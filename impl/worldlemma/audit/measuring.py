@@ -73,7 +73,7 @@ def measure_checkpoints(
                 report = _staged(progress, label, place, count, _STAGES[conditions.method.protocol])
                 examination = conditions.examine(checkpoint.load(), report)
                 precision, frames = examination.traits.stored_dtype, conditions.frames.sha256
-                source = Source(path, sha256, precision and str(precision), frames)
+                source = Source(path, sha256, precision and str(precision), frames, run.fingerprint)
                 readings = measure_agent(examination)
                 signature = take_signature(examination) if cache.keeps else None
                 measured = Measured(

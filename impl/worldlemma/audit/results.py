@@ -33,8 +33,17 @@ class Source:
     stored_dtype: str | None
     frames: str
     """Their SHA-256."""
+    loader: str | None = None
+    """The run's `fingerprint`."""
     gone: bool = False
     """Whether the file has since been deleted or damaged."""
+    outdated: bool = False
+    """Whether it would now load as another agent, had it not gone."""
+
+    @property
+    def basis(self) -> str:
+        """The same for checkpoints whose values can be compared."""
+        return self.frames + " outdated" * self.outdated
 
 
 @dataclass(frozen=True)
@@ -128,6 +137,16 @@ class CheckpointResult:
         )
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    """A checkpoint that was left out."""
+
+    path: str
+    reason: str
+    newest: bool
+    """Whether it is newer than every one that was measured, so that the verdict may be stale."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Audit:
     """The audit of one run."""
@@ -141,8 +160,7 @@ class Audit:
     calibrations: Calibrations
     learning_curve: Mapping[str, Sequence[float]] | None
     notes: Sequence[str]
-    unreadable: Sequence[tuple[str, str]]
-    """The checkpoints that were left out: each path, with the reason."""
+    unreadable: Sequence[Unreadable]
     provenance: Mapping[str, object]
 
     def to_json(self) -> dict[str, Any]:
@@ -163,5 +181,5 @@ class Audit:
             "exhibits": strict_json(exhibits),
             "notes": list(dict.fromkeys(self.notes)),
             "provenance": dict(self.provenance),
-            "unreadable": [{"path": path, "reason": reason} for path, reason in self.unreadable],
+            "unreadable": [asdict(entry) for entry in self.unreadable],
         }

@@ -141,6 +141,9 @@ def audit(
     if found & fatal:
         typer.echo(f"worldlemma: found {', '.join(sorted(found & fatal))} (--fail-on)", err=True)
         raise typer.Exit(1)
+    if fatal and any(entry["newest"] for document in documents for entry in document["unreadable"]):
+        typer.echo("worldlemma: the newest checkpoint cannot be read (--fail-on)", err=True)
+        raise typer.Exit(1)
 
 
 def _open(path: Path, model: str | None, assume: list[str], kept: Path | None) -> Run:

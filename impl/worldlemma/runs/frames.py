@@ -85,6 +85,13 @@ def load_frames(
                 f"Each action in {path.name} is assumed to follow the frame in its row. Name the "
                 "array prev_action if it led to that frame."
             )
+    transitions = action_follows and "reward" in arrays and _are_transitions(stored)
+    if transitions:
+        notes.append(
+            f"Each row of {path.name} is read as a step of Gymnasium: a frame, the action taken "
+            "there, and the reward and the end that followed. Give `is_first` if the rewards came "
+            "with their frames."
+        )
     are_images = len(frames.shape) > 2
     columns = Columns(
         images=("frames",) if are_images else (),
@@ -102,17 +109,33 @@ def load_frames(
     chains = [[Segment(path, arrays.copy, chain_length, i)] for i in range(0, rows, chain_length)]
     replay = SegmentReplay(chains, lambda _: columns, episodic=chain_length < rows)
     white = _white_level(frames, rows) if are_images else None
-    return _Frames(path, replay, bool(columns.actions), white, notes)
+    return _Frames(path, replay, bool(columns.actions), white, notes, transitions)
+
+
+def _are_transitions(stored: Arrays) -> bool:
+    """Whether the file marks what follows each step, and not where episodes start."""
+    marks = {
+        name for names in _ENDING_KEYS.values() for name in names if not name.startswith("is_")
+    }
+    return "is_first" not in stored and bool(
+        stored.keys() & {*marks, "next_observations", "next_obs"}
+    )
 
 
 class _Frames:
     """A replay whose frames are put on one scale."""
 
     def __init__(
-        self, path: Path, replay: SegmentReplay, linked: bool, white: int | None, notes: list[str]
+        self,
+        path: Path,
+        replay: SegmentReplay,
+        linked: bool,
+        white: int | None,
+        notes: list[str],
+        transitions: bool,
     ) -> None:
         self._path, self._replay, self._linked = path, replay, linked
-        self._white, self._notes = white, notes
+        self._white, self._notes, self._transitions = white, notes, transitions
 
     @property
     def notes(self) -> Sequence[str]:
@@ -121,16 +144,31 @@ class _Frames:
 
     def sample(self, count: int, length: int, seed: int) -> Clips:
         """Up to `count` clips. Without actions, nothing links frames, so clips have one step."""
-        return self._scaled(self._replay.sample(count, length if self._linked else 1, seed))
+        clips = self._replay.sample(count, length if self._linked else 1, seed)
+        return self._scaled(self._in_order(clips))
 
     def sample_events(self, count: int, length: int, seed: int) -> Clips | None:
         """Up to `count` clips that each end on a terminal frame or a rare reward."""
+        if self._transitions:  # the frame that an event leads to is in another row, or in none
+            return None
         clips = self._replay.sample_events(count, length if self._linked else 1, seed)
         return clips and self._scaled(clips)
 
     def outline(self, steps: int) -> Clips:
         """One clip of whole episodes, without observations."""
-        return self._replay.outline(steps)
+        return self._in_order(self._replay.outline(steps))
+
+    def _in_order(self, clips: Clips) -> Clips:
+        """Move each reward of a file of transitions to the frame that it came with.
+
+        An episode's final frame is not stored. The one before gets its reward, and is not terminal.
+        """
+        if not self._transitions:
+            return clips
+        rewards = np.where(clips.is_first, 0, np.roll(clips.rewards, 1, 1))
+        if clips.is_last is not None:
+            rewards += np.where(clips.is_last, clips.rewards, 0)
+        return replace(clips, rewards=rewards, is_terminal=None)
 
     def _scaled(self, clips: Clips) -> Clips:
         values = clips.observations

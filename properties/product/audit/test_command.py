@@ -192,6 +192,11 @@ def test_a_damaged_checkpoint_is_reported_and_the_others_are_audited(audit, fold
     assert [row["step"] for row in result.json["checkpoints"]] == [900, 10_000]
     assert "model_2000.pt" in result.json["unreadable"][0]["path"]
     assert "model_2000.pt" in result.out
+    assert audit("--fail-on", "numerics").status == 0
+    (folder / "my rün/model_20k.pt").write_bytes(b"torn")
+    result = audit("--fail-on", "numerics")
+    assert result.status == 1
+    assert result.json["verdict"].startswith("The newest checkpoint cannot be read")
 
     for file in (folder / "my rün").iterdir():
         file.write_bytes(b"torn")

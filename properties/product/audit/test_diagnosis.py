@@ -51,6 +51,7 @@ def test_the_exact_agent_is_sound_in_every_part(audit):
 
 BROKEN = {
     "not_finite": {"policy": lambda s: Normal(s[:, :1] * np.nan, 1.0)},
+    "exploding": {"imagine": lambda s, a: 1e4 * s},
     "collapse": {"encode": lambda x: 1 + 7e-9 * x},
     "starved_latent": {"blur": 50.0},
     "untrained_decoder": {"decode": lambda s: s + 3},
@@ -208,6 +209,40 @@ def test_a_good_policy_that_did_not_play_is_noticed(audit):
     random = np.random.default_rng(1)
     arrays = drift.experience(policy=lambda _x: random.normal())
     assert kinds(audit(drift.agent(), arrays=arrays, returns=FLAT)) == ["actor_not_acting"]
+
+
+def test_an_actor_without_a_model_is_sound_only_if_it_played_and_the_return_rose(audit):
+    assert status(audit(drift.agent(imagine=None), returns=FLAT))["actor"] == "not judged"
+    contrary = drift.agent(imagine=None, policy=lambda s: Normal(s[:, :1], 0.1))
+    assert kinds(audit(contrary, returns=RISING)) == ["actor_not_acting"]
+
+
+def test_a_lone_checkpoint_without_a_step_is_not_taken_for_untrained(tmp_path):
+    run = drift.run_of(tmp_path, drift.agent(**BROKEN["no_reward_skill"]), arrays=ARRAYS)
+    lone = (dataclasses.replace(run.checkpoints[0], step=0),)
+    result = wl.audit_run(dataclasses.replace(run, checkpoints=lone), frame_count=128)
+    assert kinds(result)[0] == "no_reward_skill"
+
+
+def test_a_file_of_gymnasiums_transitions_is_read_in_its_own_order(tmp_path):
+    kept = ~ARRAYS["is_terminal"][:-1]
+    steps = {"actions": "prev_action", "rewards": "reward", "dones": "is_terminal"}
+    arrays = {name: ARRAYS[ours][1:][kept] for name, ours in steps.items()}
+    arrays["observations"] = ARRAYS["observation"][:-1][kept]
+    result = wl.audit_run(drift.run_of(tmp_path, drift.agent(), arrays=arrays), frame_count=256)
+    (row,) = result["checkpoints"]
+    assert (kinds(result), row["action_shift"], row["reward_shift"]) == ([], 0, 0)
+    assert status(result)["reward"] == "sound"
+
+
+@pytest.mark.parametrize("flags", ["one frame each", "lost lives"])
+def test_odd_episodes_are_no_fault(audit, flags):
+    first, terminal = ARRAYS["is_first"], ARRAYS["is_terminal"]
+    if flags == "one frame each":
+        arrays = {"is_first": np.ones_like(first), "is_terminal": np.zeros_like(first)}
+    else:
+        arrays = {"is_last": terminal, "is_terminal": terminal | (np.arange(len(first)) % 50 == 25)}
+    assert "experience" not in [f["part"] for f in audit(drift.agent(), arrays=arrays)["findings"]]
 
 
 def test_little_experience_gives_no_finding_and_no_clean_bill(audit):

@@ -41,7 +41,8 @@ def snapshot(step, units, layers, **values):
     figures = {name: Estimate(value) for name, value in values.items() if value is not None}
     layers = tuple(Layer(**layer) for layer in layers)
     return Snapshot(
-        Readings(figures, units=units, layers=layers, input_rank=16), Training(step=step)
+        Readings(figures, units=units, layers=layers, input_rank=16),
+        Training(step=step, updates=None if step else 0),
     )
 
 
@@ -96,7 +97,9 @@ def test_a_lasting_fault_is_found_each_time_and_recovery_is_no_fault():
     rows = run_of({}, muted, muted, {})
     assert found({}, muted, muted, {}) == [(1, "collapse"), (2, "collapse")]
     assert "from 5 at step 1 to 0.05" in diagnose(rows).findings[0].evidence[0]
-    assert "Gone by now: collapse, at steps 2 and 3" in verdict(diagnose(rows), rows[-1].training)
+    assert "Earlier there was collapse, at steps 2 and 3" in verdict(
+        diagnose(rows), rows[-1].training
+    )
 
 
 def test_a_slow_decline_adds_up():

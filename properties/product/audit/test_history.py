@@ -26,12 +26,12 @@ def audit(tmp_path, monkeypatch):
     """Audit a run whose checkpoints are given as {step: gain}, on a replay of some length."""
     monkeypatch.setattr("worldlemma.audit.report.page.render_page", lambda _runs: "")
 
-    def run(gains, replay=40, origin=None, **options):
+    def run(gains, replay=64, origin=None, error=1, **options):
         checkpoints = []
         for step, gain in gains.items():
             (file := tmp_path / f"{step}.pt").write_text(str(gain))
             checkpoints.append(
-                Checkpoint(step, file, lambda gain=gain: partial(torch.mul, other=gain))
+                Checkpoint(step, file, lambda gain=gain: partial(torch.mul, other=gain * error))
             )
         np.savez(
             tmp_path / "replay.npz",
@@ -45,7 +45,7 @@ def audit(tmp_path, monkeypatch):
             load_frames(tmp_path / "replay.npz"),
             origin=origin,
         )
-        return wl.audit_run(made, **{"out": tmp_path / "out", "frame_count": 40} | options)
+        return wl.audit_run(made, **{"out": tmp_path / "out", "frame_count": 64} | options)
 
     return run
 
@@ -88,9 +88,18 @@ def test_what_an_interrupted_audit_measured_outlives_its_file(audit, monkeypatch
         ({15: 2.0}, "first", {10: 1.1, 15: 2.0}, {20: 1.2, 30: 1.3}),
         ({10: 2.0}, None, {10: 2.0}, {10: 1.1, 20: 1.2, 30: 1.3}),
         ({40: 2.0}, "second", {40: 2.0}, {10: 1.1, 20: 1.2, 30: 1.3}),
+        ({5: 1.0, 30: 1.3}, "first", {5: 1.0, 10: 1.1, 20: 1.2, 30: 1.3}, {}),
+        ({20: 2.0, 30: 1.3}, "first", {10: 1.1, 20: 2.0, 30: 1.3}, {20: 1.2}),
         ({31: 1.3}, "first", {10: 1.1, 20: 1.2, 31: 1.3}, {}),
     ],
-    ids=["taken back", "started again", "started again and further on", "a step corrected"],
+    ids=[
+        "taken back",
+        "started again",
+        "started again and further on",
+        "an earlier one turns up",
+        "one replaced",
+        "a step corrected",
+    ],
 )
 def test_two_trainings_in_one_folder_are_kept_apart(audit, later, origin, kept, superseded):
     audit({10: 1.1, 20: 1.2, 30: 1.3}, origin="first")
@@ -102,13 +111,13 @@ def test_two_trainings_in_one_folder_are_kept_apart(audit, later, origin, kept, 
 def test_frames_from_a_small_replay_are_drawn_again_once_it_has_grown(audit):
     audit({1: 1.1, 2: 1.2}, replay=12)
     grown, fresh = audit({2: 1.2}, replay=400), audit({2: 1.2}, replay=400, out=None)
-    assert grown["provenance"]["frames"]["count"] == 40
+    assert grown["provenance"]["frames"]["count"] == 64
     assert grown["checkpoints"][1] == fresh["checkpoints"][0]
-    assert "on other frames" in grown["notes"][-1]
+    assert "on other frames or" in grown["notes"][-1]
 
 
 def test_a_new_checkpoint_is_judged_on_the_replay_as_it_is_now(audit, tmp_path):
-    first = audit({1: 1.1}, replay=48)
+    first = audit({1: 1.1}, replay=72)
     later = audit({1: 1.1, 2: 1.2}, replay=400)
     assert later["checkpoints"][0] == first["checkpoints"][0]
     assert first["checkpoints"][0]["frames_changed"] is None
@@ -117,6 +126,22 @@ def test_a_new_checkpoint_is_judged_on_the_replay_as_it_is_now(audit, tmp_path):
         read_saved_frames(tmp_path / "out/frames.npz").sha256
         == first["provenance"]["frames"]["sha256"]
     )
+
+
+@pytest.mark.parametrize("origins", [("first", "second"), (None, None)])
+def test_a_new_training_is_not_judged_on_the_old_ones_replay(audit, origins):
+    audit({1: 1.1}, replay=300, origin=origins[0])
+    again, fresh = (
+        audit({1: 1.2}, replay=400, origin=origins[1], **where) for where in ({}, {"out": None})
+    )
+    assert again["checkpoints"] == fresh["checkpoints"]
+
+
+def test_what_a_wrong_loader_gave_is_no_reference_once_it_is_put_right(audit):
+    audit({1: 1.1, 2: 1.2}, error=100)
+    result = audit({2: 1.2, 3: 1.3})
+    assert gains(result["checkpoints"]) == {1: 110, 2: 1.2, 3: 1.3}
+    assert (result["findings"], result["checkpoints"][0]["source"]["outdated"]) == ([], True)
 
 
 def test_a_folder_takes_one_audit_at_a_time(audit, tmp_path):

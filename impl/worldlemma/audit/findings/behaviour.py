@@ -27,11 +27,11 @@ MISMATCH = 0.25
 def _wrong_values(case: Case) -> Iterator[str]:
     imagined, recorded = case["critic_error"], case["recorded_critic_error"]
     if imagined.low >= CRITIC_ERROR:
-        yield f"Against imagined returns, its error is {imagined} of that of a critic that says 0."
+        yield f"Against imagined returns, its error is {imagined}, where always saying 0 gives 1."
     elif (correlation := case["critic_correlation"]).high < CRITIC_CORRELATION:
         yield f"Its correlation with imagined returns is {correlation}."
     elif not case["imagined_return"].known and recorded.low >= RECORDED_CRITIC_ERROR:
-        yield f"Against recorded returns, its error is {recorded} of that of a critic that says 0."
+        yield f"Against recorded returns, its error is {recorded}, where always saying 0 gives 1."
 
 
 def _has_settled(case: Case) -> bool:
@@ -94,7 +94,8 @@ def _no_edge(case: Case) -> Iterator[str]:
 def _did_not_act(case: Case) -> Iterator[str]:
     training, match = case.now.training, case["policy_match"]
     stalled = training.trend is not None and not training.trend.risen
-    if training.played_newest and stalled and _has_an_edge(case) and match.high < MISMATCH:
+    purposeful = _has_an_edge(case) or case["state_dependence"].low >= PURPOSEFUL
+    if training.played_newest and purposeful and match.high < (MISMATCH if stalled else -MISMATCH):
         yield f"The newest recorded actions follow its choices with a slope of {match}, and not 1."
         yield from _edge_words(case)
 
@@ -162,9 +163,10 @@ RULES = (
         part="actor",
         kind="actor_not_acting",
         evidence=_did_not_act,
-        message="The actor has learned, but it is not what chooses the actions in the environment.",
+        message="The actor responds to the state, but did not choose the recorded actions.",
         remedy="Check that acting uses the trained weights, scales observations as training does, "
         "and carries the recurrent state from step to step.",
+        hidden_by=("harmful_actor",),
         needs_maturity=BEHAVIOUR_LEARNS,
     ),
 )

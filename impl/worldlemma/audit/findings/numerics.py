@@ -16,12 +16,14 @@ _FEWEST_LOGGED = 6
 
 
 def _not_finite(case: Case) -> Iterator[str]:
-    names = list(case.now.readings.not_finite)
-    listed = joined(names[:_NAMED] + [f"{len(names) - _NAMED} more"] * (len(names) > _NAMED))
-    if (share := case["nonfinite_weights"].value) > 0:
-        yield f"{percent(share)} of the weights are NaN or infinite: see {listed}."
-    elif names:
-        yield f"NaN or infinity is in {listed}."
+    names = case.now.readings.not_finite
+    outputs = [name for name in names if name.startswith("the output")]
+    if weights := [name for name in names if name not in outputs]:
+        shown = weights[:_NAMED] + [f"{len(weights) - _NAMED} more"] * (len(weights) > _NAMED)
+        share = percent(case["nonfinite_weights"].value)
+        yield f"{share} of the weights are NaN or infinite, in {joined(shown)}."
+    elif outputs:
+        yield f"NaN or infinity is in {joined(outputs)}."
     # Trainers log NaN for a mean over no samples, and mixed precision skips an infinite gradient.
     for name, values in case.now.training.logged().items():
         finite = np.isfinite(values)

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from typing import Literal
 
+from worldlemma._core.wording import joined
 from worldlemma.audit.findings.catalogue import KINDS
+from worldlemma.audit.findings.experience import CLEAR_FIT
 from worldlemma.audit.findings.rule import ACTOR_SETTLES, Finding, Snapshot
 from worldlemma.audit.measures.catalogue import METRICS
-from worldlemma.audit.measures.estimate import Unmeasured
+from worldlemma.audit.measures.estimate import Estimate, Unmeasured
 from worldlemma.audit.measures.metric import PARTS, Part
 
 NAMES: dict[str, str] = {part: part for part in PARTS} | {
@@ -21,48 +23,59 @@ NAMES: dict[str, str] = {part: part for part in PARTS} | {
 Test = Callable[[Snapshot], bool]
 
 
-def _measured(name: str) -> tuple[str, Test]:
-    return name, lambda snapshot: snapshot[name].known
+@dataclass(frozen=True)
+class _Voucher:
+    """A measure that can vouch for a part, wherever it `applies`."""
+
+    name: str
+    passes: Test = lambda _: True
+    applies: Test = lambda _: True
 
 
-def _above(name: str, limit: float) -> tuple[str, Test]:
+def _beyond(name: str, limit: float, applies: Test = lambda _: True) -> _Voucher:
     """The value is past the limit, and its whole interval past the score without skill."""
-    floor = METRICS[name].no_skill or 0
-    return name, lambda snapshot: snapshot[name].value > limit and snapshot[name].low > floor
+    no_skill = METRICS[name].no_skill
+    if no_skill is None or limit < no_skill:
+        return _Voucher(
+            name, lambda s: s[name].value < limit and s[name].high < (no_skill or 1), applies
+        )
+    return _Voucher(name, lambda s: s[name].value > limit and s[name].low > no_skill, applies)
 
 
-def _below(name: str, limit: float) -> tuple[str, Test]:
-    ceiling = METRICS[name].no_skill or 1
-    return name, lambda snapshot: snapshot[name].value < limit and snapshot[name].high < ceiling
+def _has_no_model(snapshot: Snapshot) -> bool:
+    return not snapshot["imagined_return"].known
 
 
-# For each part, the measures that can vouch for it. A part without findings is sound if one does.
-# Those after a `None` are consulted only where none before it could be measured.
-_VOUCHERS: dict[Part, list[tuple[str, Test] | None]] = {
-    "numerics": [_measured("nonfinite_weights"), _measured("largest_state"), _measured("spread")],
-    "experience": [_above("frames_changed", 0.02)],
-    "encoder": [_measured("effective_rank")],
-    "latent": [_above("information", 1.5), _above("state_r2", 0.6)],
-    "decoder": [_below("decoder_error", 0.7)],
-    "dynamics": [_below("open_loop_error", 0.9), _below("held_state_error", 0.9)],
+def _plays_well(snapshot: Snapshot) -> bool:
+    """Without a model, the only proof is that this policy played, and that the return rose."""
+    trend = snapshot.training.trend
+    responds = snapshot["state_dependence"].low > 0.1 and snapshot["policy_match"].low > 0.25
+    return responds and (trend is None or trend.risen)
+
+
+# A part without findings is sound if one of these vouches for it.
+_VOUCHERS: dict[Part, list[_Voucher]] = {
+    "numerics": [_Voucher("nonfinite_weights"), _Voucher("largest_state"), _Voucher("kappa")],
+    "experience": [_beyond("frames_changed", 0.02)],
+    "encoder": [_Voucher("effective_rank")],
+    "latent": [_beyond("information", 1.5), _beyond("state_r2", 0.6)],
+    "decoder": [_beyond("decoder_error", 0.7)],
+    "dynamics": [_beyond("open_loop_error", 0.9), _beyond("held_state_error", 0.9)],
     "reward": [
-        _above("reward_r2", 0.2),
-        _above("reward_recall", 0.2),
-        None,
-        _below("reward_error", 0.05),
+        _beyond("reward_r2", 0.2),
+        _beyond("reward_recall", 0.2),
+        _beyond("reward_error", 0.05, lambda s: s["reward_range"].value == 0),
     ],
     "continuation": [
-        _above("continuation_r2", 0.2),
-        _above("terminal_recall", 0.2),
-        None,
-        _below("false_endings", 0.02),
+        _beyond("continuation_r2", 0.2),
+        _beyond("terminal_recall", 0.2),
+        _beyond("false_endings", 0.02, lambda s: not s["terminal_share"].value > 0),
     ],
-    "critic": [_below("critic_error", 0.8), None, _below("recorded_critic_error", 0.8)],
+    "critic": [_beyond("critic_error", 0.8), _beyond("recorded_critic_error", 0.8, _has_no_model)],
     "actor": [
-        _above("actor_edge", 0.2),
-        _above("actor_value_edge", 0.2),
-        None,
-        _above("state_dependence", 0.1),
+        _beyond("actor_edge", 0.2),
+        _beyond("actor_value_edge", 0.2, lambda s: s["actor_edge"].known),
+        _Voucher("state_dependence", _plays_well, _has_no_model),
     ],
 }
 
@@ -79,19 +92,13 @@ class PartStatus:
     """Whether it has no skill yet, but has not had the time to learn any."""
 
 
-def _consulted(part: Part, snapshot: Snapshot) -> list[tuple[str, Test]]:
-    found: list[tuple[str, Test]] = []
-    for voucher in _VOUCHERS[part]:
-        if voucher is None and found:
-            break
-        if voucher is not None and snapshot[voucher[0]].known:
-            found.append(voucher)
-    return found
+def _consulted(part: Part, snapshot: Snapshot) -> list[_Voucher]:
+    return [v for v in _VOUCHERS[part] if snapshot[v.name].known and v.applies(snapshot)]
 
 
 def is_sound(part: Part, snapshot: Snapshot) -> bool:
     """Whether a measure vouches for the part."""
-    return any(test(snapshot) for _, test in _consulted(part, snapshot))
+    return any(voucher.passes(snapshot) for voucher in _consulted(part, snapshot))
 
 
 def is_in_doubt(part: Part, snapshot: Snapshot) -> bool:
@@ -108,23 +115,37 @@ def _status(part: Part, snapshot: Snapshot, findings: Sequence[Finding], early: 
     if own := [finding for finding in findings if finding.part == part]:
         return PartStatus(part, "faulty", own[0].message)
     consulted = _consulted(part, snapshot)
-    passed = [name for name, test in consulted if test(snapshot)]
-    if passed and part == "numerics":
-        return PartStatus(part, "sound", "Nothing that was read is NaN, infinite or exploding.")
+    passed = [voucher.name for voucher in consulted if voucher.passes(snapshot)]
     if passed and not early:
-        return PartStatus(part, "sound", _reading(passed[0], snapshot))
+        return PartStatus(part, "sound", _grounds(part, passed[0], snapshot))
     if not consulted:
         return PartStatus(part, "not judged", _why_unmeasured(part, snapshot))
-    reading = _reading(consulted[0][0], snapshot)
-    if cause := next(
-        (f for f in findings if part in KINDS[f.kind].spoils and not f.consequence_of), None
-    ):
+    reading = _reading(consulted[0].name, snapshot)
+    causes = [f.part for f in findings if part in KINDS[f.kind].spoils and not f.consequence_of]
+    if causes:
         return PartStatus(
-            part, "not judged", f"It depends on the faulty {NAMES[cause.part]}. {reading}"
+            part, "not judged", f"It depends on the faulty {NAMES[causes[0]]}. {reading}"
         )
     if early or snapshot.training.maturity < ACTOR_SETTLES:
         return PartStatus(part, "not judged", f"Too early to say. {reading}", too_early=True)
     return PartStatus(part, "not judged", f"Neither clearly skilled nor clearly not. {reading}")
+
+
+def _grounds(part: Part, name: str, snapshot: Snapshot) -> str:
+    """Why a part is sound, and what that does not cover."""
+    if part == "numerics":
+        return "Nothing that was read is NaN, infinite or exploding."
+    if part == "experience":
+        checks = {
+            "frames change": True,
+            "there are rewards": snapshot["largest_reward"].value > 0,
+            "the flags agree": snapshot["flag_conflicts"].known,
+            "actions fit their frames": snapshot["action_fit"].low >= CLEAR_FIT,
+        }
+        return f"{joined([words for words, held in checks.items() if held])}.".capitalize()
+    keys = snapshot.readings.decoder_keys.items() if part == "decoder" else ()
+    weak = [f"`{key}`" for key, error in keys if isinstance(error, Estimate) and error.value >= 1]
+    return _reading(name, snapshot) + f" It does not beat the mean of {joined(weak)}." * bool(weak)
 
 
 def _reading(name: str, snapshot: Snapshot) -> str:
@@ -134,7 +155,9 @@ def _reading(name: str, snapshot: Snapshot) -> str:
 
 
 def _why_unmeasured(part: Part, snapshot: Snapshot) -> str:
-    """The reason of the part's last resort, which is the one that asks least of the agent."""
-    figures = [snapshot.readings.figures.get(voucher[0]) for voucher in _VOUCHERS[part] if voucher]
+    """The reason of the last measure that applies, which asks least of the agent."""
+    figures = [
+        snapshot.readings.figures.get(v.name) for v in _VOUCHERS[part] if v.applies(snapshot)
+    ]
     reasons = [figure.reason for figure in figures if isinstance(figure, Unmeasured)]
     return reasons[-1] if reasons else "It was not measured."

@@ -51,10 +51,10 @@ class Training:
     def maturity(self) -> float:
         """Updates times the learning rate: about the farthest that Adam can have moved a weight.
 
-        It is infinite for a trained checkpoint whose updates are not known.
+        It is infinite if the updates are not known.
         """
         if self.updates is None:
-            return math.inf if self.step else 0.0
+            return math.inf
         setting = self.settings.get("learning_rate", Setting(""))
         rate, usual = (
             x if isinstance(x, int | float) else None for x in (setting.value, setting.default)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from worldlemma._core.wording import counted, joined, steps_text
+from worldlemma._core.wording import counted, joined, step_text, steps_text
 from worldlemma.audit.findings.diagnosis import Diagnosis
 from worldlemma.audit.findings.parts import NAMES
 from worldlemma.audit.findings.training import Training
 
 
-def verdict(diagnosis: Diagnosis, training: Training) -> str:
-    """On the newest checkpoint, whose `training` this is, and then on the earlier ones."""
-    return " ".join(_sentences(diagnosis, training))
+def verdict(diagnosis: Diagnosis, training: Training, *, stale: bool = False) -> str:
+    """On the newest checkpoint, whose `training` this is, and then on the earlier ones.
+
+    Args:
+        stale: Whether there is a newer checkpoint that could not be read.
+    """
+    lead = f"The newest checkpoint cannot be read, so this is of step {step_text(training.step)}."
+    return " ".join([lead] * stale + list(_sentences(diagnosis, training)))
 
 
 def _sentences(diagnosis: Diagnosis, training: Training) -> Iterator[str]:
@@ -35,14 +40,14 @@ def _sentences(diagnosis: Diagnosis, training: Training) -> Iterator[str]:
     elif not unjudged:
         yield "Every part of the agent is sound."
     elif sound:
-        yield f"Sound: the {_listed(sound)}."
+        yield f"Of the agent's parts, the {_listed(sound)} {'are' if sound[1:] else 'is'} sound."
     if unjudged and not newest:
         yield f"Not judged: the {_listed(unjudged)}."
     if training.trend is not None:
         yield str(training.trend)
     if past := [f for f in diagnosis.findings if f.kind not in {now.kind for now in newest}]:
         kinds = _listed(finding.kind.replace("_", " ") for finding in past)
-        yield f"Gone by now: {kinds}, at {steps_text(sorted({f.step for f in past}))}."
+        yield f"Earlier there was {kinds}, at {steps_text(sorted({f.step for f in past}))}."
 
 
 def _listed(names: Iterable[str]) -> str:

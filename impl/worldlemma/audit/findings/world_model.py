@@ -20,7 +20,8 @@ STARVED_INFORMATION, STARVED_ERROR = 1.5, 0.4
 BLIND_STATE = 0.1
 UNTRAINED_DECODER, WEAK_DECODER = 1.5, 0.9
 USELESS_PRIOR, BEYOND_FREE_BITS = 0.9, 3.0
-USELESS_ROLLOUT = 1.0
+UNTRAINED_EXTRAS = 10.0  # vectors that hardly vary are missed by more than their variance
+USELESS_ROLLOUT, WILD_ROLLOUT = 1.0, 3.0
 IGNORED_ACTIONS, ACTIONS_MATTER = 1.05, 0.15
 NO_SKILL = 0.1
 CONSTANT_REWARD_ERROR = 0.25
@@ -31,6 +32,8 @@ def _untrained_decoder(case: Case) -> Iterator[str]:
     """A decoder that learns at all reaches the mean frame, whatever it is given."""
     if (error := case["decoder_error"]).low >= UNTRAINED_DECODER:
         yield f"Its error is {error} times the mean frame's."
+    elif (error := case["extras_error"]).low >= UNTRAINED_EXTRAS:
+        yield f"On the vectors beside the frames, its error is {error} times their mean's."
 
 
 def _starved_latent(case: Case) -> Iterator[str]:
@@ -70,7 +73,8 @@ def _no_dynamics(case: Case) -> Iterator[str]:
 
 def _ignored_actions(case: Case) -> Iterator[str]:
     wrong, fit = case["wrong_action_error"], case["action_fit"]
-    if wrong.high < IGNORED_ACTIONS and fit.low >= ACTIONS_MATTER:
+    wild = case["held_state_error"].low >= WILD_ROLLOUT
+    if not wild and wrong.high < IGNORED_ACTIONS and fit.low >= ACTIONS_MATTER:
         yield (
             f"Wrong actions multiply the open-loop error by {wrong}, though the change into a "
             f"frame reveals {percent(fit.value)} of its action."
@@ -90,7 +94,7 @@ def _lacks_skill(case: Case, r_squared: str, recall: str) -> Iterator[str]:
 def _no_reward_skill(case: Case) -> Iterator[str]:
     yield from _lacks_skill(case, "reward_r2", "reward_recall")
     error = case["reward_error"]
-    if not case["reward_r2"].known and error.low >= CONSTANT_REWARD_ERROR:
+    if case["reward_range"].value == 0 and error.low >= CONSTANT_REWARD_ERROR:
         yield f"The reward is constant, and the head's error is {error} of that of predicting 0."
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -25,6 +26,7 @@ from worldlemma.protocols import (
 )
 
 T = TypeVar("T")
+_LONGEST_REASON = 300
 
 
 class NotFinite(NotMeasurable):
@@ -40,8 +42,11 @@ class Absent(NotMeasurable):
 
 
 @contextmanager
-def users_code(doing: str) -> Iterator[None]:
-    """Turn an exception of the agent's own into the reason that something is not measured."""
+def users_code(doing: str, part: str = "model") -> Iterator[None]:
+    """Turn an exception of the agent's own into the reason that something is not measured.
+
+    torch refuses to build or sample a distribution from NaN, which is then the `part`'s fault.
+    """
     try:
         yield
     except (NotMeasurable, MemoryError, torch.OutOfMemoryError):
@@ -49,7 +54,11 @@ def users_code(doing: str) -> Iterator[None]:
     except InputError as error:
         raise NotMeasurable(str(error)) from error
     except Exception as error:
-        reason = " ".join(str(error).split()).rstrip(".")
+        if isinstance(error, ValueError | RuntimeError) and re.search(
+            r"\bnan\b|std >= 0", str(error)
+        ):
+            raise NotFinite(part) from error
+        reason = textwrap.shorten(str(error), _LONGEST_REASON).rstrip(".")
         raise NotMeasurable(f"The agent's {doing}: {type(error).__name__}: {reason}.") from error
 
 
@@ -114,36 +123,28 @@ class CheckedAgent:
             return functional.one_hot(chosen, chances.shape[1]).float()
         if not isinstance(policy, Distribution):
             return _checked("actor", policy, shape).expand(draws, *shape)
-        with _sampling():
-            return torch.stack([_checked("actor", policy.sample(), shape) for _ in range(draws)])
+        with users_code("policy cannot be sampled", "actor"):
+            drawn = [policy.sample() for _ in range(draws)]
+        if isinstance(policy, Categorical):  # several choices, which the replay holds side by side
+            drawn = [functional.one_hot(x, policy.probs.shape[-1]) for x in drawn]
+        return torch.stack(
+            [_checked("actor", x.flatten(1) if x.ndim > 2 else x, shape) for x in drawn]
+        )
 
     def _policy(self, state: Tensor) -> Distribution | Tensor:
         method = self._agent.policy if isinstance(self._agent, Actor) else None
-        with _sampling():
-            return _call("actor", "policy", method, state)
+        return _call("actor", "policy", method, state)
 
     def _probabilities(self, policy: Distribution | Tensor, count: int) -> Tensor | None:
-        if not isinstance(policy, Categorical | OneHotCategorical):
+        if not isinstance(policy, Categorical | OneHotCategorical) or policy.probs.ndim > 2:
             return None
         # A replay of indices cannot show the last actions if they were never taken.
         size = max(self._action_size, policy.probs.shape[-1])
         return _checked("actor", policy.probs, (count, size))
 
 
-@contextmanager
-def _sampling() -> Iterator[None]:
-    """torch refuses to build or sample a distribution from NaN, which is then the actor's fault."""
-    try:
-        with users_code("policy fails"):
-            yield
-    except NotMeasurable as error:
-        if re.search(r"\bnan\b|std >= 0", str(error.__cause__)):
-            raise NotFinite("actor") from error
-        raise
-
-
 def _call(part: str, name: str, method: Callable[..., T | None] | None, *given: Tensor) -> T:
-    with users_code(f"{name} fails on {' and '.join(str(tuple(x.shape)) for x in given)}"):
+    with users_code(f"{name} fails on {' and '.join(str(tuple(x.shape)) for x in given)}", part):
         answer = method(*(x.clone() for x in given)) if method else None
     if answer is None:
         raise Absent(f"The agent has no {part}.")

@@ -12,6 +12,7 @@ from worldlemma.audit.measures.estimate import (
     Estimate,
     Figures,
     NotMeasurable,
+    Unmeasured,
     attempt,
     attempt_each,
 )
@@ -21,10 +22,13 @@ from worldlemma.audit.measures.metric import Metric
 from worldlemma.audit.measures.sample import scored_steps
 from worldlemma.audit.measures.skill import deviations, over_baseline
 
+_ALL = ""
+
 METRICS = {
     "decoder_error": Metric(
         "Reconstruction error", "Squared error of the decoded input, over the mean frame's.", 1
     ),
+    "extras_error": Metric("Error of the vectors", "The same for all those beside the frames.", 1),
     "moving_error": Metric(
         "Error where it moves", "The same on the pixels that have just moved.", 1
     ),
@@ -47,10 +51,13 @@ def measure(examination: Examination) -> Readings:
     keys: Figures = {}
     for name, columns in _columns(traits.input_keys, decoded.shape[-1], "observation"):
         keys |= _score(name, decoded[..., columns], mean[..., columns], counted)
+    figures["extras_error"] = Unmeasured("No vectors are observed beside the frames.")
     if clips.extras is not None:
         extras = torch.tensor(clips.extras)
         named = dict(_columns(traits.extra_keys, extras.shape[-1], "extras"))
+        named[_ALL] = slice(None)
         keys |= attempt(named, lambda: _score_extras(examination, extras, named, counted))
+        figures["extras_error"] = keys.pop(_ALL)
     return Readings(figures, decoder_keys=keys)
 
 

@@ -47,11 +47,11 @@ def _shared(compute: Callable[[Examination], T]) -> Callable[[Examination], T]:
             try:
                 self.passes[compute] = compute(self)
             except NotMeasurable as error:
-                self.passes[compute] = type(error), error.args
+                self.passes[compute] = error.with_traceback(None)
                 raise
         found: T = self.passes[compute]
-        if isinstance(found, tuple):
-            raise found[0](*found[1])
+        if isinstance(found, NotMeasurable):
+            raise found
         return found
 
     get.__doc__ = compute.__doc__

@@ -71,8 +71,9 @@ def _not_finite(clips: Clips) -> Figures:
 
 def _frames(clips: Clips) -> Figures:
     changed = np.zeros(clips.is_first.shape, bool)
-    for n, frames in enumerate(clips.observations):
-        changed[n, 1:] = (frames[1:] != frames[:-1]).any(tuple(range(1, frames.ndim)))
+    for seen in (clips.observations, clips.extras):
+        for n, frames in enumerate(() if seen is None else seen):
+            changed[n, 1:] |= (frames[1:] != frames[:-1]).any(tuple(range(1, frames.ndim)))
     share = mean_over(torch.tensor(changed).double(), torch.tensor(~clips.is_first))
     return {"frames_changed": share.clipped(0, 1)}
 
@@ -107,14 +108,19 @@ def _rewarded(sample: ReplaySample) -> Estimate:
 
 
 def _conflicts(sample: ReplaySample) -> Estimate:
-    """Between two steps, a reset must follow a last frame, and a terminal frame must be last."""
+    """Between two steps, a reset must follow a last frame.
+
+    A terminal frame may lie within an episode, as a lost life does, but not one step off its end.
+    """
     clips = _longest(sample)
     if clips.is_terminal is None and clips.is_last is None:
         raise NotMeasurable("The replay does not say where episodes end.")
     reset = clips.is_first[:, 1:]
     last = reset if clips.is_last is None else clips.is_last[:, :-1]
     terminal = np.zeros_like(reset) if clips.is_terminal is None else clips.is_terminal[:, :-1]
-    return _share((reset != last) | (terminal & ~last), reset | last | terminal)
+    near = np.pad(last, ((0, 0), (1, 1)))
+    astray = terminal & ~last & (near[:, :-2] | near[:, 2:])
+    return _share((reset != last) | astray, reset | last | astray)
 
 
 def _terminal(sample: ReplaySample) -> Estimate:

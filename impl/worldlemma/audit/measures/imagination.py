@@ -57,6 +57,8 @@ def random_actions(recorded: Tensor, count: int, generator: torch.Generator) -> 
     A discrete choice is uniform, and a continuous one uniform over the recorded range. Several
     discrete choices side by side are drawn from the distinct ones on record.
     """
+    if not len(recorded):
+        raise NotMeasurable("The experience holds no two consecutive steps.")
     size = recorded.shape[1]
     if not ((recorded == 0) | (recorded == 1)).all():
         low, high = recorded.aminmax(dim=0)

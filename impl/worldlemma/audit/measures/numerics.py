@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from worldlemma.audit.measures.agent import NotFinite
@@ -18,13 +19,16 @@ from worldlemma.audit.measures.estimate import (
 )
 from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Readings
+from worldlemma.audit.measures.imagination import HORIZON
 from worldlemma.audit.measures.metric import Metric
 from worldlemma.audit.measures.modules import modules_of
+
+_IMAGINED = 8
 
 METRICS = {
     "nonfinite_weights": Metric("Weights not finite", "Share of weights that are NaN or infinite."),
     "largest_weight": Metric("Largest weight", "The largest magnitude of a finite weight."),
-    "largest_state": Metric("Largest state", "The largest magnitude in any state along the clips."),
+    "largest_state": Metric("Largest state", "The largest magnitude in a state, seen or imagined."),
 }
 
 
@@ -45,9 +49,23 @@ def measure(examination: Examination) -> Readings:
         figures["largest_weight"] = (
             Estimate(largest) if share < 1 else Unmeasured("None is finite.")
         )
-    figures |= attempt_each(largest_state=lambda: Estimate(float(examination.states().abs().max())))
+    figures |= attempt_each(largest_state=lambda: _largest_state(examination))
     outputs = [f"the output of the {part}" for part in dict.fromkeys(_not_finite(examination))]
     return Readings(figures, examination.traits.notes, not_finite=(*counts, *outputs))
+
+
+def _largest_state(examination: Examination) -> Estimate:
+    """Along the clips, and along a few of them imagined from their first step."""
+    states, actions = (
+        examination.states(),
+        torch.tensor(examination.sample().clips.actions[:_IMAGINED]),
+    )
+    largest, state = float(states.abs().max()), states[:_IMAGINED, 0]
+    with suppress(NotMeasurable):
+        for step in range(1, min(states.shape[1], HORIZON)):
+            state = examination.checked().imagine(state, actions[:, step].to(state), step)
+            largest = max(largest, float(state.abs().max()))
+    return Estimate(largest)
 
 
 def _weights(agent: object) -> dict[str, Tensor]:
@@ -68,7 +86,7 @@ def _not_finite(examination: Examination) -> Iterator[str]:
     given = (clips.observations, clips.extras)
     if any(x is not None and x.dtype.kind == "f" and not np.isfinite(x).all() for x in given):
         return
-    with suppress(NotMeasurable):
+    with suppress(NotMeasurable):  # a trace that fails on NaN is caught with the calls below
         along = examination.along_clips()
         traced = {"posterior": along.posterior, "prior": along.prior, "reward head": along.reward}
         yield from (name for name, x in traced.items() if x is not None and not x.isfinite().all())

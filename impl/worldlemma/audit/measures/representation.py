@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 import torch
@@ -37,7 +37,11 @@ def measure(examination: Examination) -> Readings:
         uses_rows=method.latent == "posterior",
         progress=examination.progress,
     )
-    return replace(readings_of(encoder, examination.agent), extras_encoder=_of_extras(examination))
+    extras = _of_extras(examination)
+    spoilt = ("the output of the encoder of vectors",) if extras and extras.not_finite else ()
+    return readings_of(encoder, examination.agent) | Readings(
+        {}, extras_encoder=extras, not_finite=spoilt
+    )
 
 
 def readings_of(encoder: MeasuredEncoder, agent: object) -> Readings:

@@ -47,6 +47,11 @@ def measure(examination: Examination) -> Readings:
     real, counted = torch.tensor(clips.rewards).double(), scored_steps(clips)
 
     def r_squared(imagined: bool) -> Estimate:
+        unusual = int((real != examination.sample().usual_reward)[counted].sum())
+        if 0 < unusual < FEWEST_CLIPS:
+            raise NotMeasurable(
+                f"It takes {FEWEST_CLIPS} rare rewards, and the clips have {unusual}."
+            )
         errors = (_predicted(examination, imagined=imagined, events=False) - real).square()
         baseline = deviations(real, counted).square()
         return complement(over_baseline(errors, baseline, counted, "The rewards do not vary."))

@@ -71,7 +71,7 @@ def _pieces(
         if clips.extras is not None:
             extras["extras"] = torch.tensor(clips.extras[part], device=device)
         shapes = f"clips of shape {tuple(inputs.shape)} with actions {tuple(given[0].shape)}"
-        with users_code(f"trace fails on {shapes}"):
+        with users_code(f"trace fails on {shapes}", "trace"):
             trace = agent.trace(inputs.clone(), *given, **extras)
         _check_trace(trace, inputs)
         yield Pass(

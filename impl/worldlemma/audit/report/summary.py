@@ -36,7 +36,7 @@ def faults(document: Document) -> list[Fault]:
         when = f"at {steps_text(steps)}"
         if len(rows) > 1:
             lasting = steps[-1] == rows[-1]["step"]
-            when += f"; {'present at' if lasting else 'gone by'} the last checkpoint"
+            when += f"; {'present at' if lasting else 'not found at'} the last checkpoint"
         part, name = findings[-1].get("part", "encoder"), kind.replace("_", " ")
         fault = Fault(f"{part.capitalize()}: {name}", findings, when, [])
         if cause := causes.get(findings[-1].get("consequence_of") or ""):
