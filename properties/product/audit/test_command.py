@@ -297,14 +297,16 @@ def test_the_real_trainers_runs_are_compared_and_left_unchanged(real_runs, comma
 
 def test_the_posterior_is_audited_given_each_frames_history(real_runs):
     run = wl.open_run(real_runs / "dreamerv3-2023")
-    (row,) = wl.audit_run(run, latent="posterior", frame_count=16)["checkpoints"]
+    (row,) = wl.audit_run(run, latent="posterior", frame_count=64)["checkpoints"]
 
-    model, clip = run.checkpoints[0].load(), run.replay.sample(1, 16, 0)
+    model, clip = run.checkpoints[0].load(), run.replay.sample(2, 32, 0)
     frames = torch.tensor(clip.observations).permute(0, 1, 4, 2, 3) / 255
     trace = model.trace(frames, *map(torch.tensor, (clip.actions, clip.rewards, clip.is_first)))
     later = ~torch.tensor(clip.is_first)
     assert row["units"] == trace.posterior.shape[-1]
-    assert row["spread"] == pytest.approx(float(trace.posterior[0].var(0).sum().sqrt()), rel=1e-4)
+    assert row["spread"] == pytest.approx(
+        float(trace.posterior.flatten(0, 1).var(0).sum().sqrt()), rel=1e-4
+    )
     expected = {
         "one_step_mse": (trace.posterior - trace.prior)[later].square().mean(),
         "reconstruction_mse": (trace.reconstruction - frames).square().mean(),

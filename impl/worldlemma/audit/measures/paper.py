@@ -49,7 +49,12 @@ PREDICTION_METRICS = _on_track(
     reconstruction_mse=("Reconstruction MSE", "Mean squared error of the decoded input."),
     reward_mae=("Reward MAE", "Mean absolute error of the predicted reward."),
 )
-PAPER_METRICS = ENCODER_METRICS | PREDICTION_METRICS
+PAPER_METRICS = dict(
+    sorted(
+        (ENCODER_METRICS | PREDICTION_METRICS).items(),
+        key=lambda item: item[1].track == "corrected",
+    )
+)
 
 PRINTED_CHANNELS = ("kappa", "tc", "lee")
 CORRECTED_CHANNELS = ("condition", "tc_score", "equivariance_residual")
