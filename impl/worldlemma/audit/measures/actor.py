@@ -59,8 +59,9 @@ def measure(examination: Examination) -> Readings:
     """On the replay's states, and in imagination from some of them."""
     clips = examination.sample().clips
     counted = scored_steps(clips)
-    mean, variance, exhibit = _moments(examination)
+    examination.checked().act(examination.states()[0], 0)  # an absent actor is the first reason
     require_clips(counted)
+    mean, variance, exhibit = _moments(examination)
     decided = deviations(mean, counted).square().sum(-1)
     total = decided + variance.sum(-1)
     recorded = torch.tensor(clips.actions[~clips.is_first])
