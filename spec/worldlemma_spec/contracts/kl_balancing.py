@@ -106,7 +106,7 @@ def spares_the_free_nats(function: Subject, **case: Any) -> Iterator[Outcome]:
 
 def _reweighed(on_posterior: float, on_prior: float, *logits: Array, **options: Any) -> Any:
     """The right loss, with other weights on the gradients."""
-    changed = options | {"representation": on_posterior, "dynamics": on_prior}
+    changed: dict[str, Any] = options | {"representation": on_posterior, "dynamics": on_prior}
     return balance(*logits, **changed) | {"loss": balance(*logits, **options)["loss"]}
 
 
