@@ -53,8 +53,9 @@ def test_reward_noise_is_reduced():
 def test_constant_rewards_collapse_the_codes_but_not_the_memory(pendulum, seed):
     observations, actions, rewards, _ = pendulum
     model = CausalStateFilter(observations.shape[-1], 1, noise_std=0.5, seed=seed)
+    model.fit(observations, actions, 0 * rewards, updates=200)
     with pytest.warns(CollapseWarning, match="bisimulation codes"):
-        model.fit(observations, actions, 0 * rewards, updates=200)
+        model.causal_states(observations, actions)
     assert model.last_health.rank > model.last_health.observation_rank
 
 

@@ -43,6 +43,7 @@ def _filter_options(config: TrainConfig) -> dict[str, Any]:
         "delta": config.delta,
         "seed": config.seed_for("front end"),
         "features": settings.features,
+        "guarded": settings.guarded is not False,
         "score": settings.score,
         "memory_dim": settings.memory_dim,
         "hidden_dim": settings.hidden_dim,
@@ -123,5 +124,5 @@ class CausalFrontEnd(FrontEnd):
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         content = tensors["filter"].numpy().tobytes()
-        self.filter = CausalStateFilter.from_bytes(content, device=self.filter.device)
+        self.filter = CausalStateFilter.from_bytes(content, device=self.filter.device, strict=False)
         self.network = self.filter.model

@@ -45,6 +45,8 @@ class FilterSettings:
     """With "paper", runs an ablation as printed. The method csr-adm-paper implies it."""
     features: Features = DEFAULT_FEATURES
     """What csr-adm shows the policy. "causal" is the bisimulation code."""
+    guarded: bool | None = None
+    """False leaves out the sensor model and the guard. A resumed run keeps its own filter."""
     score: Literal["mixture", "mlp", "unet"] | None = None
     memory_dim: Width = 64
     hidden_dim: Width = 64

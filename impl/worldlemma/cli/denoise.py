@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.progress import Progress
 from worldlemma.cli._terminal import Device, Seed, progress_bar
 from worldlemma.cli.calibrate import Decimal
 
-if TYPE_CHECKING:
-    from worldlemma.cli._datafiles import Array, DataFile
+_PICTURES = (".png", ".svg", ".pdf")
 
 
 def denoise(
@@ -28,23 +26,23 @@ def denoise(
         typer.Option(
             metavar="S[,S...]",
             help="The noise's standard deviation, in the data's units: one value, or one for each "
-            "channel. Estimated for sequences if left out.",
+            "channel, 0 if it is exact. Estimated for sequences if left out.",
         ),
     ] = None,
     sequence: Annotated[
         bool,
         typer.Option(
             "--sequence",
-            help="Rows are consecutive steps. Implied by --episode-column, --actions, and an array "
-            "of shape (episodes, steps, channels).",
+            help="Rows are consecutive steps. Implied by --episode-column, --time-column, "
+            "--actions, a shape (episodes, steps, channels), and terminals or timeouts in an .npz.",
         ),
     ] = False,
     columns: Annotated[
         str | None,
         typer.Option(
             metavar="NAME[,NAME...]",
-            help="The columns, or the .npz array, to denoise.  [default: all numbers except "
-            "counters such as time or id]",
+            help="The columns, or the .npz array, to denoise.  [default: all numbers; clocks, "
+            "flags and labels come through unchanged]",
         ),
     ] = None,
     actions: Annotated[
@@ -53,6 +51,17 @@ def denoise(
     ] = None,
     episode_column: Annotated[
         str | None, typer.Option(metavar="NAME", help="Tells a table's sequences apart.")
+    ] = None,
+    time_column: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="When each row was taken.  [default: a table's clock]"),
+    ] = None,
+    std: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write each estimate's standard deviation here."),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw before and after: .png, .svg or .pdf.")
     ] = None,
     score: Annotated[
         Literal["mixture", "mlp", "unet"] | None,
@@ -67,45 +76,72 @@ def denoise(
     decimal: Decimal = None,
     seed: Seed = 0,
     device: Device = "cpu",
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUT.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace existing results.")
+    ] = False,
 ) -> None:
-    """Remove Gaussian noise from samples or sequences, learning from the noisy data alone."""
-    import numpy as np
-
-    from worldlemma.cli._datafiles import open_data
+    """Remove noise, spikes and gaps from sensor data, learning from the noisy data alone."""
+    from worldlemma.cli import _denoising
+    from worldlemma.cli._arrayfiles import from_arrays
+    from worldlemma.cli._datafiles import ARRAY_SUFFIXES, Selection
+    from worldlemma.cli._tablefiles import from_table
+    from worldlemma.tables import read_table
 
     levels = None if noise_std is None else _levels(noise_std)
-    data = open_data(source, columns, actions, episode_column, decimal, sequence=sequence)
-    out = _destination(source, out or source.with_name(f"{source.stem}-denoised{data.suffix}"))
-    data.check_destination(out)
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} exists. Choose another --out, or pass --overwrite.")
+    sequence = sequence or any(each is not None for each in (actions, episode_column, time_column))
+    wanted = Selection(columns, actions, episode_column, time_column, sequence)
+    if source.suffix.lower() in ARRAY_SUFFIXES:
+        data = from_arrays(source, wanted)
+    else:
+        data = from_table(read_table(source, decimal=decimal), wanted)
+    out = out or source.with_name(f"{source.stem}-denoised{data.suffix}")
+    results = {
+        key: path for key, path in (("--out", out), ("--std", std), ("--plot", plot)) if path
+    }
+    for option, path in results.items():
+        _check_destination(source, path, option, overwrite=overwrite)
+        if option != "--plot":
+            data.check_destination(path, option)
+    if len({path.resolve() for path in results.values()}) < len(results):
+        raise InputError(f"Give each of {', '.join(results)} a file of its own.")
+    if plot and plot.suffix.lower() not in _PICTURES:
+        raise InputError(f"--plot is {plot}. End its name with one of {', '.join(_PICTURES)}.")
+    if std and variant == "paper":
+        raise InputError("The method as printed gives no standard deviations. Leave out --std.")
     if levels is None and not data.sequential:
         raise InputError(
             "Give --noise-std: in independent rows, noise cannot be told from spread. "
             "If the rows are consecutive steps, pass --sequence and it is estimated."
         )
-    if levels is not None and len(levels) not in (1, len(data.names)):
-        raise InputError(
-            f"--noise-std has {len(levels)} values for {len(data.names)} channels "
-            f"({', '.join(data.names[:20])}). Give one, or one for each, with decimal points."
-        )
 
-    options = {"seed": seed, "device": device, "variant": variant, "score": score}
+    levels = _denoising.noise_levels(data, levels)
+    options = {
+        "noise_std": levels,
+        "seed": seed,
+        "device": device,
+        "variant": variant,
+        "score": score,
+    }
     with progress_bar() as progress:
-        run = _filter_sequences if data.sequential else _denoise_rows
-        clean, used = run(data, {"noise_std": levels, **options}, updates, progress)
-    data.write(out, clean)
+        if data.sequential:
+            result = _denoising.filter_sequences(data, options, updates, progress)
+        else:
+            result = _denoising.denoise_rows(data, options, updates, progress, std=bool(std))
+    data.write(out, result.estimates)
+    if std and result.std is not None:
+        data.write(std, result.std)
+    if plot:
+        _denoising.draw(data, result, plot)
 
     for note in data.notes:
         print(note)
+    if data.copied:
+        print(f"Copied unchanged: {', '.join(data.copied)}.")
     taken = f"{len(data.episodes)} sequence(s)" if data.sequential else "independent samples"
     method = "as printed" if variant == "paper" else "corrected"
-    print(f"Denoised {len(clean)} rows as {taken} (CSR-ADM, {method}) and wrote {out}.")
-    origin = "estimated" if levels is None and variant != "paper" else "used"
-    removed = np.sqrt(np.mean((data.values - clean) ** 2, 0))
-    for name, level, change in zip(data.names, used, removed, strict=True):
-        print(f"  {name}: noise {level:.4g} {origin}, root mean square change {change:.4g}")
+    written = ", ".join(map(str, results.values()))
+    print(f"Denoised {len(data.values)} rows as {taken} (CSR-ADM, {method}) and wrote {written}.")
+    print(*_denoising.summary(data, result, levels), sep="\n")
 
 
 def _levels(text: str) -> list[float]:
@@ -113,43 +149,18 @@ def _levels(text: str) -> list[float]:
         levels = [float(part) for part in text.split(",")]
     except ValueError:
         levels = []
-    if not levels or not all(0 < level < float("inf") for level in levels):
-        raise InputError(f"--noise-std is {text!r}. Give positive numbers, such as 0.5 or 0.5,2.")
+    if not levels or not all(0 <= level < float("inf") for level in levels):
+        raise InputError(
+            f"--noise-std is {text!r}. Give positive numbers, such as 0.5 or 0.5,2, with 0 for "
+            "any channel that is exact."
+        )
     return levels
 
 
-def _destination(source: Path, out: Path) -> Path:
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. Give --out the name of a file.")
-    if out.exists() and out.samefile(source):
-        raise InputError(f"{out} is the noisy data itself. Choose another --out.")
-    return out
-
-
-def _denoise_rows(
-    data: DataFile, options: dict[str, Any], updates: int | None, progress: Progress
-) -> tuple[Array, Array]:
-    from worldlemma.csr import Denoiser
-
-    if updates is not None:
-        options = {**options, "updates": updates}
-    denoiser = Denoiser(**options)
-    return denoiser.fit(data.values, progress=progress).denoise(data.values), denoiser.noise_std
-
-
-def _filter_sequences(
-    data: DataFile, options: dict[str, Any], updates: int | None, progress: Progress
-) -> tuple[Array, Array]:
-    import numpy as np
-
-    from worldlemma.csr import CausalStateFilter
-
-    observations = [data.values[rows] for rows in data.episodes]
-    actions = [data.actions[rows] for rows in data.episodes]
-    sizes = data.values.shape[1], data.actions.shape[1]
-    model = CausalStateFilter(*sizes, bisimulation=False, **options)
-    model.fit(observations, actions, None, updates=updates, progress=progress)
-    clean = np.empty_like(data.values)
-    clean[np.concatenate(data.episodes)] = np.concatenate(model.denoise(observations, actions))
-    assert model.noise_std is not None
-    return clean, model.noise_std
+def _check_destination(source: Path, path: Path, option: str, *, overwrite: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give {option} the name of a file.")
+    if path.exists() and path.samefile(source):
+        raise InputError(f"{path} is the noisy data itself. Choose another {option}.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another {option}, or pass --overwrite.")

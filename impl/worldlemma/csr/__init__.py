@@ -3,21 +3,25 @@
 from worldlemma.csr.diffusion.denoiser import Denoiser
 from worldlemma.csr.episodes import Episode, Windows, sample_windows
 from worldlemma.csr.filter.causal_state import CausalStateFilter, Step
+from worldlemma.csr.filter.experience import FilterWarning
 from worldlemma.csr.filter.health import CollapseWarning, Health
 from worldlemma.csr.filter.online import collect_episodes
 from worldlemma.csr.filter.replaying import Replayed
 from worldlemma.csr.filter.wrappers import CausalStateWrapper, VectorCausalStateWrapper
-from worldlemma.csr.linear.noise import estimate_noise
+from worldlemma.csr.sensors.survey import Channel, UnclearNoiseWarning, estimate_noise
 
 __all__ = [
     "CausalStateFilter",
     "CausalStateWrapper",
+    "Channel",
     "CollapseWarning",
     "Denoiser",
     "Episode",
+    "FilterWarning",
     "Health",
     "Replayed",
     "Step",
+    "UnclearNoiseWarning",
     "VectorCausalStateWrapper",
     "Windows",
     "collect_episodes",

@@ -20,18 +20,24 @@ MAX_WIDTH = 2048
 MAX_MAGNITUDE = np.float64(1e100)  # squares, and their sums, must stay finite
 
 
-def finite_array(values: Any, name: str) -> Array:
-    """`values` as an array of finite real numbers. Tensors are accepted; NumPy dtypes are kept."""
+def real_array(values: Any, name: str) -> Array:
+    """`values` as an array, NaN where masked. Tensors are accepted; NumPy dtypes are kept."""
     if isinstance(values, torch.Tensor):
         values = (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu()
     elif isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise InputError(f"{name} has masked entries. Remove or fill them.")
+        values = np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan)
     try:
         array = np.asarray(values)
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} is not a rectangular array of numbers: {error}") from error
     if array.dtype.kind not in "fiub":
         raise InputError(f"{name} has dtype {array.dtype}. It must hold real numbers.")
+    return array
+
+
+def finite_array(values: Any, name: str) -> Array:
+    """`real_array` for what cannot be missing: actions, rewards, conditions and options."""
+    array = real_array(values, name)
     if array.dtype.kind == "f" and not (usable := np.abs(array) < MAX_MAGNITUDE).all():
         place = tuple(np.argwhere(~usable)[0].tolist())
         raise InputError(
@@ -56,11 +62,12 @@ def float_like(values: Array, original: Array) -> Array:
 
 
 def noise_levels(noise_std: Any) -> list[float]:
-    """One positive standard deviation or several, as a list."""
+    """One standard deviation or several, as a list."""
     levels = np.atleast_1d(finite_array(noise_std, "noise_std")).astype(np.float64)
-    if levels.ndim > 1 or not levels.size or (levels < 1 / MAX_MAGNITUDE).any():
+    if levels.ndim > 1 or not levels.size or (levels[levels != 0] < 1 / MAX_MAGNITUDE).any():
         raise InputError(
-            f"noise_std is {noise_std}. It must be positive: one value, or one per channel."
+            f"noise_std is {noise_std}. It must be positive, or 0 for an exact channel: "
+            "one value, or one per channel."
         )
     return list(levels)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worldlemma._core.errors import InputError
-from worldlemma.csr.checks import Array, finite_array, whole_number
+from worldlemma.csr.checks import Array, finite_array, real_array, whole_number
 
 
 class Episode(NamedTuple):
@@ -26,6 +26,8 @@ class Episode(NamedTuple):
     """(T,)"""
     terminated: bool = False
     """Whether the last observation is terminal. False after a time limit."""
+    times: Array | None = None
+    """When each observation was taken, in any unit. None if they are evenly spaced."""
 
     @property
     def steps(self) -> int:
@@ -34,13 +36,24 @@ class Episode(NamedTuple):
 
     def cut(self, start: int, stop: int) -> Episode:
         """Steps `start` up to `stop`, as views."""
-        return Episode(*(part[start:stop] for part in self[:3]))
+        part = slice(start, stop)
+        times = None if self.times is None else self.times[part]
+        return Episode(self.observations[part], self.actions[part], self.rewards[part], times=times)
 
     def beginning(self, steps: int) -> Episode:
         """The first `steps` steps, with the observation that they led to."""
         if steps >= self.steps:
             return self
-        return self.cut(0, steps)._replace(observations=self.observations[: steps + 1])
+        return self.cut(0, steps + 1)._replace(
+            actions=self.actions[:steps], rewards=self.rewards[:steps]
+        )
+
+    @property
+    def elapsed(self) -> Array:
+        """The time since the previous observation, for each. NaN where it is unknown."""
+        if self.times is None:
+            return np.full(len(self.observations), np.nan)
+        return np.append(np.nan, np.diff(self.times))
 
 
 class Recording:
@@ -85,6 +98,8 @@ class Windows(NamedTuple):
     """(B, L): True where there is an observation."""
     acted: Array
     """(B, L): True where there is an action and its reward."""
+    elapsed: Array
+    """(B, L): the time since the previous observation, NaN where it is unknown."""
 
 
 def action_vectors(actions: Any, leading: int, action_dim: int, name: str = "actions") -> Array:
@@ -114,13 +129,15 @@ def as_episodes(
     rewards: Any,
     obs_dim: int | None = None,
     action_dim: int | None = None,
+    *,
+    times: Any = None,
 ) -> list[Episode]:
     """Checked episodes from (N, T, ·) arrays or lists of (T, ·) arrays.
 
     Missing actions are empty and missing rewards zero. Sizes left out are taken from the data.
     """
     count = _count(observations, "observations")
-    for name, part in (("actions", actions), ("rewards", rewards)):
+    for name, part in (("actions", actions), ("rewards", rewards), ("times", times)):
         if part is not None and _count(part, name) != count:
             raise InputError(
                 f"There are {count} episodes of observations but {len(part)} of {name}."
@@ -129,7 +146,7 @@ def as_episodes(
         raise InputError(f"The filter has action_dim={action_dim}, so it needs actions.")
     episodes = []
     for index in range(count):
-        seen = finite_array(observations[index], f"observations[{index}]")
+        seen = real_array(observations[index], f"observations[{index}]")
         if seen.ndim != 2 or not seen.size or seen.shape[1] != (obs_dim or seen.shape[1]):
             raise InputError(
                 f"observations[{index}] has shape {seen.shape}; an episode needs (steps, "
@@ -142,7 +159,10 @@ def as_episodes(
         else:
             action_dim = _action_dim(actions) if action_dim is None else action_dim
             done = action_vectors(actions[index], 1, action_dim, f"actions[{index}]")
-        episodes.append(_aligned(seen, done, np.zeros(len(done)) if paid is None else paid, index))
+        episode = _aligned(seen, done, np.zeros(len(done)) if paid is None else paid, index)
+        if times is not None and times[index] is not None:
+            episode = episode._replace(times=_in_order(times[index], len(seen), f"times[{index}]"))
+        episodes.append(episode)
     return episodes
 
 
@@ -155,6 +175,25 @@ def parts(episodes: Sequence[Episode]) -> tuple[list[Array], list[Array], list[A
         [each.actions for each in episodes],
         [each.rewards for each in episodes],
     )
+
+
+def checked(episodes: Sequence[Episode], obs_dim: int, action_dim: int) -> list[Episode]:
+    """`as_episodes`, for a list of `Episode`."""
+    return as_episodes(*parts(episodes), obs_dim, action_dim, times=[e.times for e in episodes])
+
+
+def _in_order(times: Any, count: int, name: str) -> Array:
+    if np.asarray(times).dtype.kind in "Mm":
+        times = (np.asarray(times) - np.asarray(times).flat[0]) / np.timedelta64(1, "s")
+    array = finite_array(times, name)
+    if array.shape != (count,):
+        raise InputError(f"{name} has shape {array.shape}. Give one to each of {count} readings.")
+    if (back := array[1:] < array[:-1]).any():
+        raise InputError(
+            f"{name} runs backwards at index {back.argmax() + 1}. Sort the readings by time, or "
+            "begin a new episode there."
+        )
+    return np.asarray(array - array[0], np.float64)  # nanosecond stamps exceed float64's digits
 
 
 def _count(episodes: Any, name: str) -> int:
@@ -215,6 +254,7 @@ def stack(episodes: Sequence[Episode]) -> Windows:
         padded(rewards, acted),
         observed,
         acted,
+        padded([episode.elapsed for episode in episodes], observed),
     )
 
 

@@ -19,9 +19,10 @@ from worldlemma._core.errors import InputError
 from worldlemma._core.storage import require_format, strict_json
 from worldlemma.csr.checks import whole_number
 from worldlemma.csr.diffusion.asynchronous import SCHEDULE, AsynchronousDiffusion
+from worldlemma.csr.sensors.survey import KINDS, Sensors
 from worldlemma.csr.units import Units
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 2**31
 
 
@@ -52,8 +53,6 @@ def unpacked(
         require_format(description["format"], FORMAT, "it")
         if description["kind"] != kind:
             raise InputError(f"it holds a {description['kind']}")
-        if not all(torch.isfinite(value).all() for value in tensors.values()):
-            raise InputError("it holds values that are not finite")
         yield description, tensors
     except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else str(error)
@@ -61,6 +60,12 @@ def unpacked(
             f"Cannot load a {kind} from {source}: {' '.join(problem.split())[:300].rstrip('.')}. "
             f"Use a file written by {kind}.save."
         ) from error
+
+
+def require_finite(tensors: Mapping[str, Tensor]) -> None:
+    """Refuse weights that hold NaN or infinity."""
+    if not all(torch.isfinite(value).all() for value in tensors.values()):
+        raise InputError("it holds values that are not finite")
 
 
 def restore(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
@@ -71,6 +76,8 @@ def restore(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
             whole_number(part.delta, "delta", 1, SCHEDULE.steps)
         if isinstance(part, AsynchronousDiffusion | Units) and (part.scale <= 0).any():
             raise InputError(f"the scale of {name} is not positive")
+        if isinstance(part, Sensors) and not set(part.kinds.tolist()) <= set(range(len(KINDS))):
+            raise InputError("a channel is of an unknown kind")
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

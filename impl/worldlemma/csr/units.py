@@ -10,10 +10,14 @@ from worldlemma.csr.checks import Array
 
 
 def centre_and_scale(rows: Array) -> tuple[Array, Array]:
-    """Each column's mean and standard deviation, in float64. A constant column has scale 1."""
-    if not len(rows):
-        return np.zeros(rows.shape[1:]), np.ones(rows.shape[1:])
-    centre, scale = rows.mean(0, dtype=np.float64), rows.std(0, dtype=np.float64)
+    """Each column's mean and standard deviation, in float64 and skipping NaN.
+
+    A constant column has scale 1.
+    """
+    present = ~np.isnan(rows)
+    counts = np.maximum(present.sum(0), 1)
+    centre = rows.sum(0, np.float64, where=present) / counts
+    scale = np.sqrt(np.square(rows - centre).sum(0, where=present) / counts)
     return centre, np.where(scale > 1e-13 * np.abs(centre), scale, 1.0)
 
 

@@ -109,7 +109,7 @@ def test_dbc_imagines_around_its_prior_and_with_its_reward(tmp_path):
     torch.testing.assert_close(model.predict_reward(drawn)[0], trace.reward[0, 2])
 
 
-@pytest.mark.parametrize("method", ["raw", "dbc", "dmbp"])
+@pytest.mark.parametrize("method", ["raw", "dbc", "dmbp", "memory"])
 def test_every_weight_is_in_the_module_and_may_be_nan(method, tmp_path):
     def spoiled(tensors):
         if "front_end.filter" in tensors:

@@ -63,3 +63,45 @@ class Walk(gymnasium.Env):
 
     def _observe(self):
         return self.np_random.normal(size=2).astype(np.float32)
+
+
+class Reach(gymnasium.Env):
+    """A goal-conditioned task, in the form that hindsight replay needs."""
+
+    def __init__(self):
+        line = spaces.Box(-9, 9, (1,), np.float64)
+        parts = {
+            "observation": spaces.Box(-9, 9, (2,)),
+            "achieved_goal": line,
+            "desired_goal": line,
+        }
+        self.observation_space = spaces.Dict({**parts, "gear": spaces.Discrete(3)})
+        self.action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.goal, self.left = np.zeros(1), self.np_random.normal(size=1), 10
+        return self._observe(), {}
+
+    def step(self, action):
+        self.place, self.left = self.place + action / 3, self.left - 1
+        return (
+            self._observe(),
+            self.compute_reward(self.place, self.goal, {}),
+            False,
+            not self.left,
+            {},
+        )
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -np.abs(achieved_goal - desired_goal)[..., 0]
+
+    def _observe(self):
+        seen = self.np_random.normal(self.place, 0.3, 3)
+        self.last = {
+            "observation": seen[:2].astype(np.float32),
+            "achieved_goal": seen[2:],
+            "desired_goal": self.goal.copy(),
+            "gear": self.left % 3,
+        }
+        return self.last

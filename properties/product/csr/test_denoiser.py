@@ -85,14 +85,14 @@ def test_draws_differ_between_calls_and_seeds():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda _: Denoiser(0), "must be positive"),
+        (lambda _: Denoiser(0, variant="paper"), "must be positive"),
         (lambda _: Denoiser([0.5, -1]), "must be positive"),
         (lambda _: Denoiser(float("nan")), "nan"),
         (lambda _: Denoiser(0.5, score="resnet"), "mixture, mlp, unet"),
         (lambda _: Denoiser(0.5, score="mlp", loss="likelihood"), "two-term"),
         (lambda _: Denoiser(0.5, delta=500), "at most 499"),
         (lambda _: Denoiser([1, 2, 3]).fit(NOISY), "2 channels"),
-        (lambda _: Denoiser(0.5).fit([[0, 1], [2, np.nan]]), r"nan at index \(1, 1\)"),
+        (lambda _: Denoiser(variant="paper").fit([[0, 1], [2, np.nan]]), "is missing"),
         (lambda _: Denoiser(0.5).fit([[0, 1], [2]]), "rectangular"),
         (lambda _: Denoiser(0.5).fit([["a"], ["b"]]), "real numbers"),
         (lambda _: Denoiser(0.5).fit(NOISY[:1]), "two samples"),
@@ -112,14 +112,11 @@ def test_bad_input_is_explained(fitted, attempt, message):
 FILL_VALUE = 9.97e36  # netCDF's mark for a missing reading
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_missing_reading_is_refused_and_never_becomes_nan(fitted):
-    with pytest.raises(InputError, match="missing reading"):
-        fitted.denoise([[0, 0], [FILL_VALUE, 0]])
-    with pytest.raises(InputError, match="missing reading"):
-        Denoiser(0.5).fit([*NOISY, [FILL_VALUE, 0]])
-    with pytest.raises(InputError, match="masked"):
-        fitted.denoise(np.ma.masked_equal([[-999, 0]], -999))
+def test_fill_values_and_masked_entries_are_missing_readings(fitted):
+    wanted = fitted.denoise([[np.nan, 1]])
+    np.testing.assert_array_equal(fitted.denoise([[FILL_VALUE, 1]]), wanted)
+    np.testing.assert_array_equal(fitted.denoise(np.ma.masked_equal([[-999, 1]], -999)), wanted)
+    assert wanted[0, 0] == pytest.approx(1, abs=0.15)
 
 
 def test_bfloat16_is_read_as_float32(fitted):

@@ -1,5 +1,7 @@
 """How `CausalStateFilter` behaves. numerics/ measures how well it learns."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -21,7 +23,9 @@ KINDS = [
     {"reward_noise_std": 0.2, "features": ("observation", "memory", "causal")},
     {"score": "mlp", "reward_noise_std": 0.2},
     {"variant": "paper"},
+    {"guarded": False},
 ]
+FEATURES = KINDS[0]["features"]
 ROUNDING = {"rtol": 1e-4, "atol": 1e-5}  # float32, summed in another order
 
 
@@ -52,7 +56,7 @@ def test_replaying_any_lengths_equals_stepping(options, shapes):
         model.model.linear_share.copy_(torch.tensor([0.3, 0.6]))  # so that both paths count
     stored = [
         Episode(observations[:length], actions[: length - final], rewards[: length - final])
-        for (observations, actions, rewards, _), (length, final) in zip(
+        for (observations, actions, rewards, *_), (length, final) in zip(
             REPLAY, shapes, strict=False
         )
     ]
@@ -175,11 +179,11 @@ def untrained(**options):
 def test_zero_rewards_are_flagged_with_spread_and_rank_beside_the_raw_observations():
     """facebookresearch/deep_bisim4control#22: without rewards, a constant code has no loss."""
     with pytest.warns(CollapseWarning, match="codes have collapsed.*raw observations have rank"):
-        model = untrained().fit(OBSERVATIONS, ACTIONS, 0 * REWARDS, updates=100)
+        model = untrained(features=FEATURES).fit(OBSERVATIONS, ACTIONS, 0 * REWARDS, updates=100)
     assert model.last_health.collapsed
 
     health = model.health(OBSERVATIONS, ACTIONS)
-    memory = model.encode(OBSERVATIONS, ACTIONS)[..., 2:].reshape(-1, SMALL["memory_dim"])
+    memory = model.encode(OBSERVATIONS, ACTIONS)[..., 2:10].reshape(-1, SMALL["memory_dim"])
 
     def rank(covariance):
         shares = np.linalg.eigvalsh(covariance) / np.trace(covariance)
@@ -193,8 +197,16 @@ def test_zero_rewards_are_flagged_with_spread_and_rank_beside_the_raw_observatio
     assert health.causal_spread < 0.01 < health.spread
     assert 1 <= health.causal_rank <= SMALL["causal_dim"]
 
-    rewarded = untrained().fit(OBSERVATIONS, ACTIONS, REWARDS, updates=100)
+    rewarded = untrained(features=FEATURES).fit(OBSERVATIONS, ACTIONS, REWARDS, updates=100)
     assert not rewarded.last_health.collapsed
+
+
+def test_collapsed_codes_are_reported_only_to_those_who_get_them():
+    with warnings.catch_warnings(action="error"):
+        model = untrained().fit(OBSERVATIONS, ACTIONS, 0 * REWARDS, updates=100)
+    assert not model.last_health.collapsed
+    with pytest.warns(CollapseWarning, match="codes have collapsed"):
+        model.causal_states(OBSERVATIONS, ACTIONS)
 
 
 def test_a_filter_loaded_in_inference_mode_learns():
@@ -205,15 +217,13 @@ def test_a_filter_loaded_in_inference_mode_learns():
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("options", KINDS[:2], ids=str)
-def test_a_reading_that_overflows_is_refused_and_never_becomes_nan(options):
+def test_a_reward_that_overflows_is_refused_and_never_becomes_nan(options):
     model = trained(**options)
     for attempt in (
-        lambda: model.step(model.initial_state(), [[1e50, 0]], [[0]]),
         lambda: model.step_reward(model.initial_state(), [[0]], [1e50]),
-        lambda: model.denoise(1e50 * OBSERVATIONS, ACTIONS),
         lambda: model.denoise_rewards(OBSERVATIONS, ACTIONS, 1e50 * REWARDS),
     ):
-        with pytest.raises(InputError, match="missing reading"):
+        with pytest.raises(InputError, match="overflows"):
             attempt()
 
 
@@ -223,14 +233,20 @@ WITH_NAN = np.where(np.arange(20)[:, None] == 4, np.nan, OBSERVATIONS)
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: untrained(noise_std=0), "must be positive"),
+        (lambda: untrained(noise_std=-1), "must be positive"),
+        (lambda: untrained(noise_std=0, variant="paper"), "must be positive"),
         (lambda: untrained(noise_std=[1, 1, 1]), "2 channels"),
         (lambda: untrained(reward_noise_std=-1), "reward_noise_std"),
         (lambda: untrained(c_t=1), "c_t"),
         (lambda: untrained(variant="best"), "corrected, paper"),
         (lambda: untrained(features=("causal",), bisimulation=False), "bisimulation"),
         (lambda: CausalStateFilter(0, 1), "obs_dim"),
-        (lambda: untrained().fit(WITH_NAN, ACTIONS, REWARDS), r"nan at index \(4, 0\)"),
+        (
+            lambda: untrained().fit(OBSERVATIONS, WITH_NAN[..., :1], REWARDS),
+            r"nan at index \(4, 0\)",
+        ),
+        (lambda: trained(variant="paper").denoise(WITH_NAN, ACTIONS), "as printed"),
+        (lambda: trained(guarded=False).denoise_with_std(OBSERVATIONS, ACTIONS), "guard"),
         (lambda: untrained().fit(OBSERVATIONS, ACTIONS, np.inf * REWARDS), "rewards"),
         (lambda: untrained().fit(*REPLAY[0][:3]), "list of them"),
         (lambda: untrained().fit(OBSERVATIONS, ACTIONS[:3], REWARDS), "6 episodes"),
@@ -243,10 +259,11 @@ WITH_NAN = np.where(np.arange(20)[:, None] == 4, np.nan, OBSERVATIONS)
         (lambda: untrained().denoise(OBSERVATIONS, ACTIONS), "fit first"),
         (lambda: untrained().learn(REPLAY), "fit once first"),
         (lambda: trained().denoise(OBSERVATIONS), "needs actions"),
-        (lambda: trained().step(trained().initial_state(), [[np.nan, 0]], [[0]]), "nan"),
+        (lambda: trained().step(trained().initial_state(), [[0, 0]], [[0]], elapsed=-1), "elapsed"),
         (lambda: trained().step(torch.zeros(1, 3), [[0, 0]], [[0]]), "initial_state"),
         (lambda: trained().learn((OBSERVATIONS, ACTIONS, REWARDS)), "list of Episode"),
         (lambda: trained().replay((OBSERVATIONS, ACTIONS, REWARDS)), "list of Episode"),
+        (lambda: trained().denoise(OBSERVATIONS, ACTIONS, times=[range(20)] * 6), "without times"),
         (lambda: trained().update(REPLAY), "sample_windows"),
         (lambda: trained().initial_state(-1), "count"),
         (lambda: untrained().fit({"x": OBSERVATIONS}, None, None), "no episodes"),

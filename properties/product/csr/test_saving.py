@@ -43,6 +43,19 @@ def test_format_1_still_opens_and_gives_what_it_gave():
     np.testing.assert_allclose(denoised, stored["denoised"], atol=1e-5)
 
 
+def test_a_format_1_filter_keeps_its_features_when_saved_again_and_takes_missing_readings():
+    stored = json.loads((SAMPLES / "format-1.json").read_text())
+    old = CausalStateFilter.load(SAMPLES / "filter-format-1.safetensors")
+    model, observations = (
+        CausalStateFilter.from_bytes(old.to_bytes()),
+        np.array([stored["observations"]]),
+    )
+    observations[:, -1, 0] = np.nan
+    features = model.encode(observations, [stored["actions"]])[0]
+    np.testing.assert_allclose(features[:-1], stored["features"][:-1], atol=1e-5)
+    assert np.isfinite(features).all()
+
+
 @given(st.floats(0, 1, exclude_max=True))
 def test_a_truncated_file_is_refused(share):
     content = (SAMPLES / "filter-format-1.safetensors").read_bytes()
@@ -53,7 +66,7 @@ def test_a_truncated_file_is_refused(share):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda about, _: about.update(format=2), "Upgrade"),
+        (lambda about, _: about.update(format=saving.FORMAT + 1), "Upgrade"),
         (lambda about, _: about.update(kind="Denoiser"), "holds a Denoiser"),
         (lambda about, _: about["settings"].update(memory_dim=10**9), "memory_dim"),
         (lambda about, _: about["settings"].update(obs_dim=3, noise_std=1), "size mismatch"),
@@ -61,6 +74,7 @@ def test_a_truncated_file_is_refused(share):
         (lambda _, tensors: tensors.pop("generator"), "missing"),
         (lambda _, tensors: tensors["model.lstm.bias_ih_l0"].fill_(torch.nan), "not finite"),
         (lambda _, tensors: tensors["model.observation_denoiser.step"].fill_(999), "delta is 999"),
+        (lambda _, tensors: tensors["model.sensors.kinds"].fill_(9), "unknown kind"),
         (lambda _, tensors: tensors["model.action_units.scale"].zero_(), "not positive"),
         (lambda _, t: t.update({"optimiser.lstm.bias_ih_l0.exp_avg": torch.ones(1)}), "shape"),
     ],

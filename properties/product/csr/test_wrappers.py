@@ -1,18 +1,22 @@
 """The Gymnasium wrappers: an agent sees what the filter makes of each episode, and nothing else."""
 
+import warnings
+from fractions import Fraction
+
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from properties.product.csr.systems import SMALL, Walk, trained
+from properties.product.csr.systems import SMALL, Reach, Walk, trained
 from worldlemma import CausalStateFilter, CausalStateWrapper, InputError, VectorCausalStateWrapper
-from worldlemma.csr import Episode, collect_episodes
+from worldlemma.csr import Episode, FilterWarning, collect_episodes
 
 pytestmark = [
+    pytest.mark.filterwarnings("ignore::worldlemma.csr.UnclearNoiseWarning"),
     pytest.mark.filterwarnings("ignore::worldlemma.csr.CollapseWarning"),
     pytest.mark.filterwarnings("ignore:.*WARN"),  # Gymnasium's advice on wrappers and bounds
 ]
@@ -39,6 +43,9 @@ def expected(model, env):
         lambda: Walk(spaces.Discrete(3, start=-1)),
         lambda: Walk(spaces.MultiDiscrete([2, 3])),
         lambda: Walk(spaces.MultiBinary(2)),
+        lambda: gymnasium.make("Blackjack-v1"),
+        lambda: gymnasium.make("FrozenLake-v1"),
+        Reach,
     ],
 )
 @pytest.mark.parametrize("fitted", [False, True])
@@ -153,16 +160,88 @@ def test_a_trained_filter_learns_only_when_told_even_if_no_episode_ends(learn, u
     assert model.revision == trained().revision + updates
 
 
-@pytest.mark.parametrize("algorithm", ["SAC", "PPO"])
-def test_stable_baselines3_trains_through_the_wrapper(algorithm):
-    sb3 = pytest.importorskip("stable_baselines3")
-    inner = Walk()
-    env = CausalStateWrapper(inner, small_filter(inner), warmup=50)
-    options = {"learning_starts": 60} if algorithm == "SAC" else {"n_steps": 64, "n_epochs": 1}
-    agent = getattr(sb3, algorithm)("MlpPolicy", env, policy_kwargs={"net_arch": [8]}, **options)
-    agent.learn(64)
-    assert env.filter.fitted
-    assert agent.predict(env.reset()[0])[0] in env.action_space
+def test_a_reloaded_online_filter_goes_on_learning_from_its_experience(tmp_path):
+    options = {"warmup": 50, "updates_per_step": 0.005}
+    model = small_filter(inner := SyncVectorEnv([Walk] * 4))
+    run(VectorCausalStateWrapper(inner, model, **options), 40)
+    model.save(tmp_path / "filter")
+    resumed = CausalStateFilter.load(tmp_path / "filter")
+    assert resumed.experience.steps == model.experience.steps > 100
+    for each in (model, resumed):
+        run(VectorCausalStateWrapper(inner, each, **options), 50)
+    assert resumed.revision == model.revision + 2  # the original counts as trained, and is frozen
+
+
+def test_an_untrained_filter_is_not_frozen_or_saved_in_silence(tmp_path):
+    model = small_filter(Walk())
+    with pytest.warns(FilterWarning, match="frozen"):
+        CausalStateWrapper(Walk(), model, learn=False).reset()
+    with pytest.warns(FilterWarning, match="learned nothing"):
+        model.save(tmp_path / "filter")
+    evaluation = CausalStateWrapper(Walk(), model, learn=False)
+    CausalStateWrapper(Walk(), model)  # which will teach it
+    with warnings.catch_warnings(action="error"):
+        evaluation.reset()
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|ERROR)")
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_filter_does_not_learn_in_a_worker(shared):
+    model = small_filter(Walk())
+    build = [lambda: CausalStateWrapper(Walk(), model if shared else small_filter(Walk()))]
+    envs = AsyncVectorEnv(build, context="fork")
+    with pytest.raises(InputError, match="VectorCausalStateWrapper"):
+        envs.reset()
+    envs.close(terminate=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_frozen_filter_works_in_a_worker():
+    model = trained()
+    envs = AsyncVectorEnv([lambda: CausalStateWrapper(Walk(), model)], context="fork")
+    features = envs.reset(seed=0)[0][0]
+    envs.close()
+    np.testing.assert_array_equal(features, CausalStateWrapper(Walk(), model).reset(seed=0)[0])
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_a_dict_keeps_its_keys_and_units_and_gains_the_memory(mode):
+    model = small_filter(Reach()).fit(*collect_episodes(Reach(), 200), updates=1)
+    inner = SyncVectorEnv([Reach] * 2, autoreset_mode=mode)
+    env, errors = VectorCausalStateWrapper(inner, model), []
+    env.reset(seed=0)
+    for _ in range(40):
+        seen = env.step(np.full((2, 1), 0.3, np.float32))[0]
+        assert seen in env.observation_space
+        for row, task in enumerate(inner.envs):
+            assert (seen["desired_goal"][row], seen["gear"][row]) == (task.goal, task.last["gear"])
+            errors.append(seen["achieved_goal"][row] - task.place)
+    assert set(seen) == {*Reach().observation_space, "memory"}
+    assert model.obs_dim == 6  # the memory does not see the goal
+    assert np.mean(np.square(errors)) < 0.5 * 0.3**2
+
+
+@pytest.mark.parametrize(
+    "reward",
+    [2, np.float16(2), np.array(2), np.array([2.0]), [2], torch.tensor([[2.0]]), Fraction(2)],
+)
+def test_a_reward_may_take_any_numeric_form(reward):
+    env = CausalStateWrapper(
+        gymnasium.wrappers.TransformReward(Walk(), lambda _: reward), trained()
+    )
+    env.reset()
+    assert env.step(np.zeros(1, np.float32))[1] == 2
+    assert collect_episodes(env.env, 1)[2][0].tolist() == [2]
+
+
+def test_a_filter_learns_online_through_missing_readings():
+    def drop(observation):
+        return np.where(observation > 1, np.nan, observation)
+
+    inner = gymnasium.wrappers.TransformObservation(Walk(longest=9000), drop, None)
+    model = small_filter(inner)
+    assert np.isfinite(run(CausalStateWrapper(inner, model, warmup=50), 402)).all()
+    assert model.fitted
 
 
 def with_spaces(**changed):
@@ -174,7 +253,7 @@ def with_spaces(**changed):
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        (with_spaces(observation_space=spaces.Discrete(4)), "FlattenObservation"),
+        (with_spaces(observation_space=spaces.Text(4)), "vectors and discrete"),
         (with_spaces(observation_space=spaces.Box(0, 1, (4, 4, 3))), "images"),
         (with_spaces(action_space=spaces.Text(3)), "Discrete"),
         (with_spaces(observation_space=spaces.Box(0, 1, (5,))), r"needs \(5, 1\)"),

@@ -91,15 +91,24 @@ class AsynchronousDiffusion(nn.Module):
         self.network.spread.copy_(torch.maximum(data.std(0, correction=0), noise_std) / scale)
         checks.no_overflow(self.network.spread.square().cpu().numpy())
 
-    def loss(self, noisy: Tensor, condition: Tensor, generator: torch.Generator) -> Tensor:
-        """The training loss, a mean over rows, with each condition hidden at the masking rate."""
+    def loss(
+        self,
+        noisy: Tensor,
+        condition: Tensor,
+        generator: torch.Generator,
+        present: Tensor | None = None,
+    ) -> Tensor:
+        """The training loss, a mean over rows, with each condition hidden at the masking rate.
+
+        The likelihood leaves out what is not `present` (B, D). The other losses take it as filled.
+        """
         if self.masking:
             kept = torch.rand(len(condition), 1, generator=generator) >= self.masking
             condition = condition * kept.to(condition)
         scaled = self._scaled(noisy)
         if self.loss_kind == "likelihood":
             assert isinstance(self.network, MixtureScore)
-            return -self.network.law(condition).log_density(scaled, self.level).mean()
+            return -self.network.law(condition).log_density(scaled, self.level, present).mean()
         x_delta = scaled * float(SCHEDULE.alpha_bar[self.delta]) ** 0.5
         score, delta, stop = self._score(condition), self.delta, self.early_stop
         if self.loss_kind == "printed":

@@ -33,10 +33,14 @@ class Mixture:
     axes: Tensor | None = None
     """(M, D, D), one axis to a column. None for the coordinate axes."""
 
-    def log_density(self, noisy: Tensor, level: Tensor) -> Tensor:
-        """log p(noisy), shape (B,), under this law plus noise of standard deviation `level`."""
-        joint, _ = self._weigh(noisy[:, None] - self.means, level)
-        constant = noisy.shape[-1] * math.log(2 * math.pi) / 2
+    def log_density(self, noisy: Tensor, level: Tensor, present: Tensor | None = None) -> Tensor:
+        """log p(noisy), shape (B,), under this law plus noise of standard deviation `level`.
+
+        On the coordinate axes, the channels that are not `present` (B, D) are integrated out.
+        """
+        joint, _ = self._weigh(noisy[:, None] - self.means, level, present)
+        count = noisy.shape[-1] if present is None else present.sum(-1)
+        constant = count * math.log(2 * math.pi) / 2
         return joint.logsumexp(-1) - self.logits.logsumexp(-1) - constant
 
     def score(self, noisy: Tensor, level: Tensor) -> Tensor:
@@ -56,15 +60,23 @@ class Mixture:
         draws = renoised[:, None] - level[..., None].square() * self._from_axes(solved)
         return _choose(draws, joint, generator)
 
-    def _weigh(self, offsets: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+    def _weigh(
+        self, offsets: Tensor, level: Tensor, present: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Unnormalised log-responsibilities, and (Σ + s² I)⁻¹ offsets along the axes."""
         if self.axes is not None:
             offsets = torch.einsum("bmd,mde->bme", offsets, self.axes)
         total = self.variances + level[..., None].square()
-        scaled = self.factors / total
-        stretch = 1 + (scaled * self.factors).sum(-1, keepdim=True)
+        factors, log_total = self.factors, total.log()
+        if present is not None:
+            assert self.axes is None
+            offsets, factors, log_total = (
+                x * present[:, None] for x in (offsets, factors, log_total)
+            )
+        scaled = factors / total
+        stretch = 1 + (scaled * factors).sum(-1, keepdim=True)
         solved = offsets / total - scaled * ((scaled * offsets).sum(-1, keepdim=True) / stretch)
-        energy = (offsets * solved + total.log()).sum(-1) + stretch[..., 0].log()
+        energy = (offsets * solved + log_total).sum(-1) + stretch[..., 0].log()
         return self.logits - energy / 2, solved
 
     def _from_axes(self, values: Tensor) -> Tensor:

@@ -31,6 +31,13 @@ class DiffusionSettings:
     """The likelihood, for the mixture only; or Eq. 5, corrected ("two-term") or as printed."""
     delta: Delta | None = None
     """The paper's noise intensity. It replaces any noise level by that of step δ."""
+    guarded: bool = True
+    """Whether to allow for a real sensor's faults, and fall back on the raw reading in doubt."""
+
+    @property
+    def has_guard(self) -> bool:
+        """δ and the printed variant are there to compare with the paper, which has no guard."""
+        return self.guarded and self.variant != "paper" and self.delta is None
 
     @property
     def network(self) -> str:
@@ -44,6 +51,8 @@ class DiffusionSettings:
         return self.loss or ("printed" if self.variant == "paper" else corrected)
 
     def __post_init__(self) -> None:
+        if self.noise_std and not all(self.noise_std) and not self.has_guard:
+            raise InputError("noise_std must be positive as printed, with delta, or unguarded.")
         if (self.variant == "paper") != (self.objective == "printed"):
             raise InputError(f"variant={self.variant!r} has no loss={self.loss!r}. Leave it out.")
         if self.objective == "likelihood" and self.network != "mixture":

@@ -24,15 +24,17 @@ from worldlemma._core.storage import write_file
 from worldlemma.csr import checks, saving
 from worldlemma.csr.checks import Array
 from worldlemma.csr.diffusion.networks import seeded_weights
-from worldlemma.csr.episodes import Episode, Windows, action_vectors, as_episodes, parts
-from worldlemma.csr.filter import spaces
+from worldlemma.csr.episodes import Episode, Windows, action_vectors, as_episodes, checked
 from worldlemma.csr.filter.corrected import CorrectedModel
+from worldlemma.csr.filter.experience import Experience, FilterWarning
 from worldlemma.csr.filter.health import CollapseWarning, Health, assess
 from worldlemma.csr.filter.learner import Learner
 from worldlemma.csr.filter.printed import PrintedModel
-from worldlemma.csr.filter.quick import QuickStep
-from worldlemma.csr.filter.replaying import Replayed, replay_episodes
+from worldlemma.csr.filter.replaying import Replayed, replay_episodes, representation
 from worldlemma.csr.filter.settings import Settings
+from worldlemma.csr.filter.spaces import Layout
+from worldlemma.csr.filter.stepping import Stepper
+from worldlemma.csr.sensors.survey import Channel, warn_of_unclear
 from worldlemma.csr.training import learning
 
 _UPDATES_BEFORE_JUDGING = 100  # the codes begin near zero, which is not a collapse
@@ -77,16 +79,21 @@ class CausalStateFilter:
             self.model = (
                 PrintedModel(self.settings, generator) if printed else CorrectedModel(self.settings)
             ).to(self.device)
-        self.feature_dim, self.state_dim = self.model.feature_dim, sum(self.model.state_sizes)
+        self.feature_names = np.array(self.model.feature_names)
+        """Which of the `features` each column is part of."""
+        self.feature_dim, self.state_dim = len(self.feature_names), sum(self.model.state_sizes)
+        self.experience = Experience()
+        """What the wrappers have gathered for it to learn from."""
         self.last_health: Health | None = None
         """As measured at the end of the latest `fit` or `learn`, from 100 updates on."""
+        self._flat_codes: str | None = None  # why not to trust `causal_states`
         self._learner = Learner(self.model, generator)
-        self._quick: tuple[int, QuickStep | None] = -1, None
+        self._quick: tuple[int, Stepper | None] = -1, None
 
     @classmethod
     def for_env(cls, env: Any, **options: Any) -> Self:
-        """A filter sized for a Gymnasium environment, single or vector."""
-        return cls(*spaces.sizes_of(env), **options)
+        """A filter sized for an environment, single or vector."""
+        return cls(*Layout.of(env).sizes, **options)
 
     @property
     def revision(self) -> int:
@@ -100,11 +107,20 @@ class CausalStateFilter:
 
     @property
     def noise_std(self) -> Array | None:
-        """The sensor noise (obs_dim,) in use: given, estimated or set by δ. None before `fit`."""
+        """The sensor noise (obs_dim,) in use: 0 where a channel is exact. None before `fit`."""
         denoiser = self.model.observation_denoiser
         if denoiser is None or not self.fitted:
             return None
+        if self.channels:
+            return np.array([channel.noise_std for channel in self.channels])
         return np.resize(denoiser.noise_std.cpu().numpy(), self.obs_dim)
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        """What `fit` found of each channel. Empty before that, and without the guard."""
+        if isinstance(self.model, CorrectedModel) and self.model.sensors and self.fitted:
+            return self.model.sensors.channels
+        return ()
 
     def fit(
         self,
@@ -112,15 +128,19 @@ class CausalStateFilter:
         actions: Any,
         rewards: Any,
         *,
+        times: Any = None,
         updates: int | None = None,
         progress: Progress = silent,
     ) -> Self:
         """Learn offline. The first call fixes the units and the noise; later calls train on.
 
-        `updates` defaults to a number that grows with the data, up to 1,500.
+        `updates` defaults to a number that grows with the data, up to 1,500. `times` says when
+        each observation was taken, if they are unevenly spaced.
         """
-        episodes = self._episodes(observations, actions, rewards)
+        episodes, first = self._episodes(observations, actions, rewards, times), not self.fitted
         self._learner.fit(episodes, updates, progress)
+        if first:
+            warn_of_unclear(self.channels)
         self._watch(episodes)
         return self
 
@@ -145,26 +165,52 @@ class CausalStateFilter:
         count = checks.whole_number(count, "count", 0)
         return torch.zeros(count, self.state_dim, dtype=torch.float32, device=self.device)
 
-    def step(self, state: Tensor, observations: Any, previous_actions: Any) -> Step:
-        """Take in observations (B, obs_dim) and the actions that led to them.
+    def restart(self, state: Tensor) -> Tensor:
+        """`initial_state` for the episodes that follow `state`'s, on the same sensors.
 
-        The action is ignored in rows where an episode starts.
+        Unlike zeros, it keeps any evidence that the noise has fallen since `fit`.
         """
-        seen = checks.finite_array(observations, "observations")
+        return self.model.with_evidence(torch.zeros_like(state), state)
+
+    def step(
+        self, state: Tensor, observations: Any, previous_actions: Any, *, elapsed: Any = None
+    ) -> Step:
+        """Take in observations (B, obs_dim), NaN where missing, and the actions that led to them.
+
+        `elapsed`, one value or (B,), is the time since the last observation, in the unit of the
+        `times` given to `fit`. It and the action are ignored in rows where an episode starts.
+        """
+        seen = checks.real_array(observations, "observations")
         done = self._actions(state, previous_actions)
         if seen.shape != (len(state), self.obs_dim):
             raise InputError(
                 f"observations has shape {seen.shape}; this state needs {len(state), self.obs_dim}."
             )
+        gaps = np.ones((len(state), 1))
+        if elapsed is not None:
+            passed = checks.finite_array(elapsed, "elapsed")
+            if passed.shape not in ((), (len(state),)) or (passed < 0).any():
+                raise InputError(
+                    f"elapsed is {elapsed}. Give one time, or one to a row, from 0 up."
+                )
+            gaps[:, 0] = self.model.gaps(passed)
         if quick := self._quick_step():
-            found, clean, rows = quick.step(state.detach().numpy(), seen.astype(np.float64), done)
+            found, clean, _, rows, *_ = quick.step(
+                state.detach().numpy(), seen.astype(float), done, gaps
+            )
             state = torch.from_numpy(rows)
         else:
             with torch.no_grad():
-                *results, state = self.advance(state, self._tensor(seen), self._tensor(done))
-            found, clean = (result.cpu().numpy() for result in results)
+                given = (self._tensor(each)[:, None] for each in (seen, done, gaps[:, 0]))
+                result = self.model(state, *given)
+            found, clean = (each[:, 0].cpu().numpy() for each in (result.features, result.denoised))
+            state = result.state
         checks.no_overflow(found, clean)
         return Step(found, checks.float_like(clean, seen), state)
+
+    def std(self, state: Tensor) -> Array:
+        """The standard deviation (B, obs_dim) of the estimates that `step` gave with `state`."""
+        return self._guarded_model().std(state).cpu().numpy()
 
     def step_reward(self, state: Tensor, actions: Any, rewards: Any) -> Array:
         """Denoise the rewards (B,) of actions that were chosen in `state`."""
@@ -184,7 +230,8 @@ class CausalStateFilter:
         self, state: Tensor, observations: Tensor, previous_actions: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """`step` on tensors, differentiable and unchecked: features, denoised and state."""
-        result = self.model(state, observations.double()[:, None], previous_actions[:, None])
+        gaps = torch.ones_like(observations[:, :1])
+        result = self.model(state, observations.double()[:, None], previous_actions[:, None], gaps)
         return result.features[:, 0], result.denoised[:, 0], result.state
 
     def anticipate(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
@@ -193,39 +240,79 @@ class CausalStateFilter:
 
     def replay(self, episodes: Sequence[Episode]) -> list[Replayed]:
         """Everything about each stored episode under the present weights, in one batched pass."""
-        return replay_episodes(self.model, self._episodes(*parts(episodes)) if episodes else [])
+        return replay_episodes(
+            self.model, checked(episodes, self.obs_dim, self.action_dim) if episodes else []
+        )
 
-    def denoise(self, observations: Any, actions: Any = None) -> Any:
-        """Estimates of the clean observations. Step t uses nothing later than observation t."""
-        return _like(observations, [each.denoised for each in self._run(observations, actions)])
+    def denoise(self, observations: Any, actions: Any = None, *, times: Any = None) -> Any:
+        """Estimates of the clean observations. Step t uses no reading later than observation t.
+
+        Only whether the noise has fallen since `fit` is judged on all that is given.
+        """
+        replayed = self.estimate(observations, actions, times=times)
+        return _like(observations, [each.denoised for each in replayed])
+
+    def estimate(
+        self, observations: Any, actions: Any = None, *, times: Any = None
+    ) -> list[Replayed]:
+        """All that `denoise` finds of each episode, such as which readings it set aside."""
+        episodes = self._episodes(observations, actions, None, times)
+        replayed = self._replayed(episodes)
+        start = self.model.second_start(torch.stack([each.state for each in replayed]))
+        return replayed if start is None else replay_episodes(self.model, episodes, start)
+
+    def denoise_with_std(
+        self, observations: Any, actions: Any = None, *, times: Any = None
+    ) -> tuple[Any, Any]:
+        """What `denoise` gives, and the standard deviation of each estimate."""
+        self._guarded_model()
+        replayed = self.estimate(observations, actions, times=times)
+        stds = [each.std for each in replayed if each.std is not None]
+        return _like(observations, [each.denoised for each in replayed]), _like(observations, stds)
 
     def denoise_rewards(self, observations: Any, actions: Any, rewards: Any) -> Any:
         """Estimates of the clean rewards. Reward t uses nothing later than itself."""
         replayed = self._run(observations, actions, rewards)
         return _like(observations, [each.rewards for each in replayed])
 
-    def encode(self, observations: Any, actions: Any = None) -> Any:
+    def encode(self, observations: Any, actions: Any = None, *, times: Any = None) -> Any:
         """The features (N, T, feature_dim) that an agent would have been given."""
-        return _like(observations, [each.features for each in self._run(observations, actions)])
+        replayed = self._run(observations, actions, times=times)
+        return _like(observations, [each.features for each in replayed])
 
     def causal_states(self, observations: Any, actions: Any = None) -> Any:
         """Codes (N, T, causal_dim) whose Euclidean distances estimate the metric of Eq. 12."""
         if not self.settings.bisimulation:
             raise InputError("This filter has bisimulation=False, so it has learned no distances.")
+        replayed = self._run(observations, actions)
+        if self._flat_codes:
+            warnings.warn(self._flat_codes, CollapseWarning, stacklevel=2)
         with torch.no_grad():
-            codes = [
-                self.model.codes(torch.from_numpy(each.latents).to(self.device)).cpu().numpy()
-                for each in self._run(observations, actions)
-            ]
+            latents = (torch.from_numpy(each.latents).to(self.device) for each in replayed)
+            codes = [self.model.codes(each).cpu().numpy() for each in latents]
         return _like(observations, codes)
 
     def health(self, observations: Any, actions: Any = None) -> Health:
         """The spread and rank of the state on these episodes, and whether it has collapsed."""
-        return self._health(self._episodes(observations, actions, None))
+        return assess(
+            *representation(self.model, self._episodes(observations, actions, None)),
+            used=self.settings.features,
+        )
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, from which training continues exactly."""
         write_file(Path(path), self.to_bytes())
+        self.warn_if_untrained()
+
+    def warn_if_untrained(self) -> None:
+        """For whatever saves the filter."""
+        if not self.fitted:
+            warnings.warn(
+                "The filter that was saved has learned nothing yet. Online, it first trains once "
+                f"it has `warmup` steps of finished episodes, and it has {self.experience.steps}.",
+                FilterWarning,
+                stacklevel=3,
+            )
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: str | torch.device | None = "cpu") -> Self:
@@ -235,26 +322,49 @@ class CausalStateFilter:
     def to_bytes(self) -> bytes:
         """What `save` writes."""
         description = {"settings": asdict(self.settings), "updates": self.revision}
-        return saving.pack("CausalStateFilter", description, self._learner.tensors())
+        recent = saving.prefixed("experience.", self.experience.tensors())
+        return saving.pack("CausalStateFilter", description, self._learner.tensors() | recent)
 
     @classmethod
-    def from_bytes(cls, content: bytes, *, device: str | torch.device | None = "cpu") -> Self:
-        """The inverse of `to_bytes`."""
-        return cls._unpack(content, "the given bytes", device)
+    def from_bytes(
+        cls, content: bytes, *, device: str | torch.device | None = "cpu", strict: bool = True
+    ) -> Self:
+        """The inverse of `to_bytes`. Unless `strict`, weights that have diverged are accepted."""
+        return cls._unpack(content, "the given bytes", device, strict)
 
     @classmethod
-    def _unpack(cls, content: bytes, source: str, device: str | torch.device | None) -> Self:
+    def _unpack(
+        cls, content: bytes, source: str, device: str | torch.device | None, strict: bool = True
+    ) -> Self:
         device = resolve_device(device)
         with saving.unpacked(content, "CausalStateFilter", source) as (description, tensors):
-            loaded = cls(**description["settings"], device=device)
+            options = {"guarded": False} | description["settings"]  # format 1 had no guard
+            loaded = cls(**options, device=device)
+            if strict:  # the stored experience has NaN for missing readings
+                saving.require_finite({k: v for k, v in tensors.items() if "experience." not in k})
             loaded._learner.restore(tensors, description["updates"])
+            loaded.experience.restore(saving.under("experience.", tensors))
         return loaded
 
-    def _episodes(self, observations: Any, actions: Any, rewards: Any) -> list[Episode]:
-        return as_episodes(observations, actions, rewards, self.obs_dim, self.action_dim)
+    def _episodes(
+        self, observations: Any, actions: Any, rewards: Any, times: Any = None
+    ) -> list[Episode]:
+        return as_episodes(
+            observations, actions, rewards, self.obs_dim, self.action_dim, times=times
+        )
 
-    def _run(self, observations: Any, actions: Any, rewards: Any = None) -> list[Replayed]:
-        episodes = self._episodes(observations, actions, rewards)
+    def _guarded_model(self) -> CorrectedModel:
+        if not (isinstance(self.model, CorrectedModel) and self.channels):
+            remedy = "Fit a new one with the defaults" if self.fitted else "Call fit first"
+            raise InputError(f"Standard deviations need a fitted filter with the guard. {remedy}.")
+        return self.model
+
+    def _run(
+        self, observations: Any, actions: Any, rewards: Any = None, times: Any = None
+    ) -> list[Replayed]:
+        return self._replayed(self._episodes(observations, actions, rewards, times))
+
+    def _replayed(self, episodes: Sequence[Episode]) -> list[Replayed]:
         if not self.fitted:
             raise InputError("The filter has not learned anything yet. Call fit first.")
         return replay_episodes(self.model, episodes)
@@ -270,29 +380,22 @@ class CausalStateFilter:
             raise InputError(f"There are {len(vectors)} actions for {len(state)} rows of state.")
         return vectors
 
-    def _quick_step(self) -> QuickStep | None:
+    def _quick_step(self) -> Stepper | None:
         """The NumPy form of the model, if it has one. Renewed, as a copy's views go stale."""
-        if self.device.type != "cpu" or self.settings.network != "mixture":
-            return None
-        if isinstance(self.model, CorrectedModel) and self._quick[0] != self.revision:
-            self._quick = self.revision, QuickStep(self.model)
+        model = self.model
+        if self._quick[0] != self.revision and isinstance(model, CorrectedModel):
+            stepper = Stepper(model, as_numpy=True) if model.runs_in_numpy else None
+            self._quick = self.revision, stepper
         return self._quick[1]
-
-    @torch.no_grad()
-    def _health(self, episodes: Sequence[Episode], *, constant_rewards: bool = False) -> Health:
-        latents = np.concatenate([each.latents for each in replay_episodes(self.model, episodes)])
-        codes = None
-        if isinstance(self.model, CorrectedModel) and self.model.metric is not None:
-            codes = self.model.metric.embed(torch.from_numpy(latents).to(self.device)).cpu().numpy()
-        observations = np.concatenate([each.observations for each in episodes])
-        return assess(observations, latents, codes, constant_rewards=constant_rewards)
 
     def _watch(self, episodes: Sequence[Episode]) -> None:
         """Measure health on a sample, and warn when a collapse begins."""
         if self.revision < _UPDATES_BEFORE_JUDGING:
             return
         constant = len(np.unique(np.concatenate([each.rewards for each in episodes]))) == 1
-        health = self._health(self._learner.sample(episodes), constant_rewards=constant)
+        sample = representation(self.model, self._learner.sample(episodes))
+        health = assess(*sample, constant_rewards=constant, used=self.settings.features)
+        self._flat_codes = assess(*sample, constant_rewards=constant, used=("causal",)).reason
         before, self.last_health = self.last_health, health
         if self.last_health.reason and not (before and before.collapsed):
             warnings.warn(self.last_health.reason, CollapseWarning, stacklevel=3)

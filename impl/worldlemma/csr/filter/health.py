@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,7 +38,7 @@ class Health:
     observation_rank: float
     """Of the raw observations, each channel standardised."""
     reason: str | None
-    """What has collapsed and what to do, or None."""
+    """What has collapsed, of the features in use, and what to do; or None."""
 
     @property
     def collapsed(self) -> bool:
@@ -56,28 +57,35 @@ def spread_and_rank(points: Array) -> tuple[float, float]:
 
 
 def assess(
-    observations: Array, latents: Array, codes: Array | None, *, constant_rewards: bool = False
+    observations: Array,
+    latents: Array,
+    codes: Array | None,
+    *,
+    constant_rewards: bool = False,
+    used: Collection[str] = ("memory", "causal"),
 ) -> Health:
-    """The health of latents and codes (N, ·), given the observations (N, D) they came from."""
+    """The health of latents and codes (N, ·), given the observations (N, D) they came from.
+
+    Only a part that is `used` counts as collapsed.
+    """
     centre, scale = centre_and_scale(observations)
-    _, observation_rank = spread_and_rank((observations - centre) / scale)
+    _, observation_rank = spread_and_rank(np.nan_to_num((observations - centre) / scale))
     spread, rank = spread_and_rank(latents)
     causal_spread, causal_rank = (None, None) if codes is None else spread_and_rank(codes)
     flattened = rank < _ONE_DIRECTION < min(observation_rank / 1.5, latents.shape[1])
     least_causal_spread = _LEAST_UNREWARDED_SPREAD if constant_rewards else _LEAST_SPREAD
-    reason = None
-    if observation_rank and (spread < _LEAST_SPREAD or flattened):
+    reason, used = None, used if observation_rank else ()
+    if "memory" in used and (spread < _LEAST_SPREAD or flattened):
         reason = (
             f"The encoder has collapsed: its spread is {spread:.2g} and its rank {rank:.2f}, where "
             f"the raw observations have rank {observation_rank:.2f}. Use variant='corrected' with "
             "observation denoising, and compare with an agent on the raw observations."
         )
-    elif observation_rank and causal_spread is not None and causal_spread < least_causal_spread:
+    elif "causal" in used and causal_spread is not None and causal_spread < least_causal_spread:
         reason = (
             f"The bisimulation codes have collapsed: their spread is {causal_spread:.2g}. The "
             f"memory has spread {spread:.2g} and rank {rank:.2f}, where the raw observations have "
             f"rank {observation_rank:.2f}. States are all bisimilar while the rewards seen are "
-            "constant or unpredictable. The memory and the denoised observation are unaffected; "
-            "bisimulation=False turns the codes off."
+            "constant or unpredictable. The memory and the denoised observation are unaffected."
         )
     return Health(spread, rank, causal_spread, causal_rank, observation_rank, reason)

@@ -15,8 +15,7 @@ from worldlemma.csr.episodes import (
     Episode,
     Windows,
     action_vectors,
-    as_episodes,
-    parts,
+    checked,
     pieces,
     sample_stretches,
     stack,
@@ -46,14 +45,19 @@ class Learner:
         if updates is None:
             updates = int(np.clip(steps // 12, 100, 1500))
         updates = checks.whole_number(updates, "updates", 1)
-        stretches = pieces(episodes, int(np.clip(steps // 20, _WINDOW_LENGTH, HORIZON)))
+        progress("Examining the channels", 0, updates)
+        if not self.updates:
+            self.model.calibrate(episodes)
+        stretches = pieces(
+            self._screened(episodes), int(np.clip(steps // 20, _WINDOW_LENGTH, HORIZON))
+        )
         stretches = [stretches[i] for i in self._numpy_generator().permutation(len(stretches))]
         count = min(len(stretches) // 10, _MAX_HELD_OUT)
+        if self.settings.has_guard:  # on a short log the network is surest where it has overfitted
+            count = max(count, min(2, len(stretches) // 3))
         held_out, seen = stretches[:count] or stretches, stretches[count:]
 
         progress("Fitting the linear path", 0, updates)
-        if not self.updates:
-            self.model.calibrate(episodes)
         self.model.identify(seen)
         for update, windows in enumerate(self._batches(seen, updates)):
             rate = self.settings.rate
@@ -61,7 +65,7 @@ class Learner:
                 rate = annealed(rate, update, updates)
             self._descend(self._batch(stack(windows)), rate)
             progress("Training the filter", update + 1, updates)
-        self.model.reweigh(self._batch(stack(held_out)), self.generator, forget=True)
+        self.model.reweigh(self._batch(stack(held_out)), forget=True)
 
     def learn(
         self, episodes: Sequence[Episode], updates: int, fresh: int
@@ -71,7 +75,7 @@ class Learner:
         updates = checks.whole_number(updates, "updates", 1)
         if checks.whole_number(fresh, "fresh", 0, len(episodes)):
             unseen = pieces(self._checked(episodes[-fresh:]), HORIZON)[-_MAX_HELD_OUT:]
-            self.model.reweigh(self._batch(stack(unseen)), self.generator, forget=False)
+            self.model.reweigh(self._batch(stack(unseen)), forget=False)
         history: dict[str, list[float]] = {}
         for drawn in self._batches(episodes, updates):
             windows = self._checked(drawn)
@@ -84,7 +88,8 @@ class Learner:
         self._require_fit()
         if not isinstance(windows, Windows):
             raise InputError(f"Got a {type(windows).__name__}. Pass what sample_windows returns.")
-        return self._descend(self._batch(windows), self.settings.rate)
+        batch = self._batch(windows, screen=True)
+        return self._descend(batch, self.settings.rate)
 
     def sample(self, episodes: Sequence[Episode]) -> list[Episode]:
         """One batch's worth of stretches."""
@@ -110,7 +115,12 @@ class Learner:
             raise InputError("Call fit once first, on some early episodes: it fixes the units.")
 
     def _checked(self, episodes: Sequence[Episode]) -> list[Episode]:
-        return as_episodes(*parts(episodes), self.settings.obs_dim, self.settings.action_dim)
+        return checked(episodes, self.settings.obs_dim, self.settings.action_dim)
+
+    def _screened(self, episodes: Sequence[Episode]) -> list[Episode]:
+        return [
+            each._replace(observations=self.model.screened(each.observations)) for each in episodes
+        ]
 
     def _numpy_generator(self) -> np.random.Generator:
         return np.random.default_rng(int(torch.randint(2**62, (), generator=self.generator)))
@@ -121,9 +131,9 @@ class Learner:
         drawn = sample_stretches(episodes, total, _WINDOW_LENGTH, self._numpy_generator())
         return [drawn[first : first + _WINDOWS] for first in range(0, total, _WINDOWS)]
 
-    def _batch(self, windows: Windows) -> Batch:
+    def _batch(self, windows: Windows, *, screen: bool = False) -> Batch:
         values = [
-            checks.finite_array(windows.observations, "observations"),
+            checks.real_array(windows.observations, "observations"),
             action_vectors(windows.actions, 2, self.settings.action_dim),
             checks.finite_array(windows.rewards, "rewards"),
         ]
@@ -134,7 +144,12 @@ class Learner:
         if shapes != needed or not masks[0].any():
             raise InputError(f"The windows have shapes {shapes}. They need {needed}, and a step.")
         device = next(self.model.parameters()).device
-        arrays = [*(np.array(part, np.float64) for part in values), *masks]
+        gaps = self.model.gaps(windows.elapsed)
+        gaps[:, 0] = 1
+        arrays = [*(np.array(part, np.float64) for part in values), *masks, gaps]
+        if screen:
+            for rows, observed in zip(arrays[0], masks[0], strict=True):
+                rows[observed] = self.model.screened(rows[observed])
         with learning():
             return Batch(*(torch.from_numpy(array).to(device) for array in arrays))
 

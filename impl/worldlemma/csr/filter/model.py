@@ -8,9 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from worldlemma.csr.checks import Array
 from worldlemma.csr.episodes import Episode
 from worldlemma.csr.filter.settings import Settings
 
@@ -23,6 +25,8 @@ class Batch(NamedTuple):
     rewards: Tensor
     observed: Tensor
     acted: Tensor
+    gaps: Tensor
+    """The time before each observation, in typical steps."""
 
 
 class Pass(NamedTuple):
@@ -36,20 +40,29 @@ class Pass(NamedTuple):
     """(B, T, ·): what the reward denoiser and the distances are computed from."""
     state: Tensor
     """(B, ·): the recurrent state after the last step."""
+    std: Tensor
+    """(B, T, D): of each estimate. (B, T, 0) without the guard."""
+    accepted: Tensor
+    """(B, T, D): false where the reading was missing or a spike."""
 
 
 class Model(nn.Module):
     """A recurrent model whose whole state is one row of numbers, zero at an episode's start."""
 
-    feature_dim: int
+    feature_names: list[str]
     state_sizes: list[int]
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.settings = settings
 
-    def forward(self, state: Tensor, observations: Tensor, previous_actions: Tensor) -> Pass:
-        """Continue from `state` over float64 observations (B, T, D) and the actions before them."""
+    def forward(
+        self, state: Tensor, observations: Tensor, previous_actions: Tensor, gaps: Tensor
+    ) -> Pass:
+        """Continue from `state` over float64 observations (B, T, D).
+
+        They come with the actions before them, and the `gaps` (B, T) that `self.gaps` gives.
+        """
         raise NotImplementedError
 
     def anticipate(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,13 +85,29 @@ class Model(nn.Module):
         """The named terms of the training loss."""
         raise NotImplementedError
 
+    def with_evidence(self, state: Tensor, source: Tensor) -> Tensor:
+        """`state`, given what `source` knows of the sensors beyond its own episode."""
+        return state
+
+    def second_start(self, states: Tensor) -> Tensor | None:
+        """Given where some episodes ended, a better state (1, ·) to have begun them in, if any."""
+        return None
+
+    def gaps(self, elapsed: Array) -> Array:
+        """Times between observations, as `forward` takes them."""
+        return np.ones(elapsed.shape)
+
+    def screened(self, observations: Array) -> Array:
+        """Consecutive observations (T, D) to train on, with NaN for those that are faulty."""
+        return observations
+
     def calibrate(self, episodes: Sequence[Episode]) -> None:
         """Fix units and noise levels, once, before the first update."""
 
     def identify(self, episodes: Sequence[Episode]) -> None:
         """Fit whatever is not learned by gradient descent."""
 
-    def reweigh(self, batch: Batch, generator: torch.Generator, *, forget: bool) -> None:
+    def reweigh(self, batch: Batch, *, forget: bool) -> None:
         """Adjust to steps that no update has seen. `forget` discards earlier such evidence."""
 
 

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from worldlemma._core.errors import InputError
 from worldlemma.csr.diffusion.asynchronous import (
     PAPER_DELTA,
     PAPER_MASKING,
@@ -26,6 +27,7 @@ from worldlemma.csr.diffusion.networks import perceptron, score_network
 from worldlemma.csr.diffusion.process import printed_clean_estimate, standard_normal
 from worldlemma.csr.filter.model import Batch, Model, Pass, delayed, recur, some_steps
 from worldlemma.csr.filter.settings import Settings
+from worldlemma.csr.sensors.faults import usable
 
 _TRANSITIONS = 64  # Table 3's batch
 
@@ -54,9 +56,12 @@ class PrintedModel(Model):
         self.observation_denoiser = diffusion(latent_dim, noise_std)
         self.reward_denoiser = diffusion(1, settings.reward_noise_std or noise_std)
         self.state_sizes = [settings.memory_dim, settings.memory_dim, latent_dim, 1]
-        self.feature_dim = latent_dim
+        self.feature_names = ["latent"] * latent_dim
 
-    def forward(self, state: Tensor, observations: Tensor, previous_actions: Tensor) -> Pass:
+    def forward(
+        self, state: Tensor, observations: Tensor, previous_actions: Tensor, gaps: Tensor
+    ) -> Pass:
+        accepted = _complete(observations)
         hidden, cell, last_latent, begun = state.split(self.state_sizes, -1)
         memory, cell = recur(self.lstm, observations.float(), hidden, cell)
         features = latents = self.encoder(memory)
@@ -70,7 +75,7 @@ class PrintedModel(Model):
             noise = standard_normal(observations, self.generator)
             denoised = printed_clean_estimate(observations * kept**0.5, kept, noise)
         state = torch.cat([memory[:, -1], cell, latents[:, -1], torch.ones_like(begun)], -1)
-        return Pass(features, denoised, latents, state)
+        return Pass(features, denoised, latents, state, denoised[..., :0], accepted)
 
     def anticipate(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         condition = _condition(self.latent(state), actions)
@@ -89,6 +94,7 @@ class PrintedModel(Model):
     def losses(self, batch: Batch, generator: torch.Generator) -> dict[str, Tensor]:
         if not batch.observed[:, 1:].any():
             return {}
+        _complete(batch.observations)
         memory, _ = self.lstm(batch.observations.float())
         rows, t = some_steps(batch.observed[:, 1:], _TRANSITIONS, generator)
         condition = _condition(self.encoder(memory[rows, t]), batch.actions[rows, t])
@@ -104,6 +110,15 @@ class PrintedModel(Model):
             ):
                 terms[name] = (model.predict(condition) - outcome).square().sum(-1).mean() / 2
         return terms
+
+
+def _complete(observations: Tensor) -> Tensor:
+    if not (present := usable(observations)).all():
+        raise InputError(
+            "A reading is missing, and the method as printed has no place for that. "
+            "Use variant='corrected', which fills it in."
+        )
+    return torch.as_tensor(present)
 
 
 def _condition(latents: Tensor, actions: Tensor) -> Tensor:

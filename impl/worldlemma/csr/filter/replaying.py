@@ -10,6 +10,7 @@ import torch
 
 from worldlemma.csr.checks import Array, float_like, no_overflow
 from worldlemma.csr.episodes import Episode
+from worldlemma.csr.filter.corrected import CorrectedModel
 from worldlemma.csr.filter.model import Model
 
 _EPISODES_AT_ONCE = 512
@@ -29,20 +30,44 @@ class Replayed(NamedTuple):
     """(state_dim,): the recurrent state after the last observation."""
     latents: Array
     """(T, ·): the memory, or ζ(o) in the paper's variant."""
+    std: Array | None
+    """(T, D): the standard deviation of each estimate. None for a filter without the guard."""
+    accepted: Array
+    """(T, D): false where the reading was missing or a spike, so that the estimate fills it in."""
 
 
 @torch.no_grad()
-def replay_episodes(model: Model, episodes: Sequence[Episode]) -> list[Replayed]:
-    """Filter checked episodes of any lengths, in time proportional to their steps."""
+def replay_episodes(
+    model: Model, episodes: Sequence[Episode], start: torch.Tensor | None = None
+) -> list[Replayed]:
+    """Filter checked episodes of any lengths, in time proportional to their steps.
+
+    Each begins in the state `start` (1, ·), by default the initial one.
+    """
     order = sorted(range(len(episodes)), key=lambda i: -len(episodes[i].observations))
     results: dict[int, Replayed] = {}
     for first in range(0, len(order), _EPISODES_AT_ONCE):
         group = order[first : first + _EPISODES_AT_ONCE]
-        results.update(zip(group, _replay_sorted(model, [episodes[i] for i in group]), strict=True))
+        results.update(
+            zip(group, _replay_sorted(model, [episodes[i] for i in group], start), strict=True)
+        )
     return [results[i] for i in range(len(episodes))]
 
 
-def _replay_sorted(model: Model, episodes: Sequence[Episode]) -> list[Replayed]:
+@torch.no_grad()
+def representation(model: Model, episodes: Sequence[Episode]) -> tuple[Array, Array, Array | None]:
+    """The observations, latents and codes that `assess` takes."""
+    latents = np.concatenate([each.latents for each in replay_episodes(model, episodes)])
+    codes = None
+    if isinstance(model, CorrectedModel) and model.metric is not None:
+        codes = model.metric.embed(torch.from_numpy(latents).to(model.ready.device)).cpu().numpy()
+    observations = np.concatenate([model.screened(each.observations) for each in episodes])
+    return observations, latents, codes
+
+
+def _replay_sorted(
+    model: Model, episodes: Sequence[Episode], first: torch.Tensor | None
+) -> list[Replayed]:
     """Longest episode first. The batch loses rows as episodes end, so nothing is padded."""
     device = next(model.parameters()).device
     lengths = np.array([len(episode.observations) for episode in episodes])
@@ -57,8 +82,11 @@ def _replay_sorted(model: Model, episodes: Sequence[Episode]) -> list[Replayed]:
     pairs = list(zip(episodes, spare, strict=True))
     actions = joined([np.pad(each.actions, ((0, extra), (0, 0))) for each, extra in pairs])
     rewards = joined([np.pad(each.rewards, (0, extra)) for each, extra in pairs])
+    gaps = joined([model.gaps(episode.elapsed) for episode in episodes])
 
     state = observations.new_zeros(len(episodes), sum(model.state_sizes), dtype=torch.float32)
+    if first is not None:
+        state[:] = first
     columns: list[Array] = []
     start = 0
     while rows := int((lengths > start).sum()):
@@ -66,12 +94,15 @@ def _replay_sorted(model: Model, episodes: Sequence[Episode]) -> list[Replayed]:
         places = offsets[:rows, None] + np.arange(start, stop)
         steps = torch.from_numpy(places).to(device)
         # At an episode's first step the previous action is another's, and the model ignores it.
-        features, denoised, latents, state[:rows] = model(
-            state[:rows], observations[steps], actions[steps - 1]
+        features, denoised, latents, state[:rows], std, accepted = model(
+            state[:rows], observations[steps], actions[steps - 1], gaps[steps]
         )
         flat = steps.flatten()
         paid = model.denoise_rewards(latents.flatten(0, 1), actions[flat], rewards[flat])
-        found = [x.cpu().numpy() for x in (features, denoised, paid.view(steps.shape), latents)]
+        found = [
+            x.cpu().numpy()
+            for x in (features, denoised, paid.view(steps.shape), latents, std, accepted)
+        ]
         columns = columns or [np.empty((len(rewards), *x.shape[2:]), x.dtype) for x in found]
         for column, values in zip(columns, found, strict=True):
             column[places] = values
@@ -86,8 +117,10 @@ def _replay_sorted(model: Model, episodes: Sequence[Episode]) -> list[Replayed]:
             float_like(paid[: len(episode.rewards)], episode.rewards),
             last,
             latents,
+            float_like(std, episode.observations) if std.size else None,
+            accepted,
         )
-        for episode, last, features, denoised, paid, latents in zip(
+        for episode, last, features, denoised, paid, latents, std, accepted in zip(
             episodes, state, *split, strict=True
         )
     ]

@@ -55,6 +55,10 @@ class Settings(DiffusionSettings):
             raise InputError("The 'causal' features are learned by bisimulation. Switch it on.")
 
     @property
+    def has_guard(self) -> bool:
+        return super().has_guard and self.denoise_observations
+
+    @property
     def width(self) -> int:
         return self.hidden_dim or (256 if self.variant == "paper" else 64)
 

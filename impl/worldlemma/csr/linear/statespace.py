@@ -26,6 +26,7 @@ MAX_STATES = 32
 
 _MAX_STEPS = 50_000
 _MAX_CYCLES = 25
+_IMPUTATIONS = 2
 _TOLERANCE = 0.2  # nats of total log-likelihood, well within its sampling error
 _JITTER = 1e-10
 
@@ -65,7 +66,11 @@ class _Data(NamedTuple):
 def fit_state_space(
     episodes: Sequence[Episode], noise_std: Array | None, max_states: int = MAX_STATES
 ) -> StateSpace:
-    """The model of standardised episodes whose noise is `noise_std` (D,), or unknown."""
+    """The model of standardised episodes whose noise is `noise_std` (D,), or unknown.
+
+    NaN is a missing reading. Those are imagined, noise included: at first by interpolation, and
+    then from the model so far.
+    """
     stretches = pieces(episodes, HORIZON)
     steps = sum(len(stretch.observations) for stretch in stretches)
     windows = stack(stretches[:: -(-steps // _MAX_STEPS)])
@@ -76,9 +81,39 @@ def fit_state_space(
         windows.observed.T.copy(),
         noise_std,
     )
+    missing = np.isnan(data.observations)
+    if not missing.any():
+        return _best_order(data, max_states)
+    noise = np.random.default_rng(0).standard_normal(missing.shape)
+    _interpolate(data, noise)
+    model = _best_order(data, max_states)
+    for _ in range(_IMPUTATIONS):
+        for _ in range(3):  # each pass leans less on what was imagined before
+            means = _smooth(model, data)[1]
+            data.observations[missing] = (_with_one(means) @ model.readout.T)[missing]
+        data.observations[missing] += (noise @ model.sensor_root.T)[missing]
+        model = _maximise(model, data)[1]
+    return model
+
+
+def _interpolate(data: _Data, noise: Array) -> None:
+    """Fill each gap with a straight line, plus `noise` at the level of the channel's own."""
+    for channel, values in enumerate(data.observations.T):
+        flat = values[data.present.T]
+        known = ~np.isnan(flat)
+        if known.sum() < 3:
+            values[np.isnan(values)] = 0
+            continue
+        level = np.median(np.abs(np.diff(flat[known], 2))) / 1.652  # the quartile of N(0, 6)
+        level = level if data.noise_std is None else data.noise_std[channel]
+        line = np.interp(np.arange(len(flat)), np.flatnonzero(known), flat[known])
+        values[data.present.T] = line + ~known * level * noise[..., channel].T[data.present.T]
+
+
+def _best_order(data: _Data, max_states: int) -> StateSpace:
     states, suggested = _canonical_states(data)
     most = min(max_states, states.shape[-1])
-    per_state = 2 * data.observations.shape[-1] + inputs.shape[-1] + 1
+    per_state = 2 * data.observations.shape[-1] + data.inputs.shape[-1] + 1
     penalty = per_state * np.log(data.present.sum()) / 2
     fits: dict[int, tuple[float, StateSpace]] = {}
 
@@ -257,6 +292,17 @@ def _filter(model: StateSpace, data: _Data, spreads: Covariances) -> tuple[float
     return float(likelihood / 2 if (signs > 0).all() else -np.inf), predicted, filtered
 
 
+def _smooth(model: StateSpace, data: _Data) -> tuple[float, Array, Covariances, Array]:
+    """The log-likelihood, the smoothed means, the filter's matrices and the smoother's gains."""
+    spreads = covariances(model, len(data.present))
+    likelihood, predicted, means = _filter(model, data, spreads)
+    pushed = model.dynamics[:, : len(model.dynamics)] @ spreads.filtered[:-1]
+    backward = np.linalg.solve(spreads.predicted[1:], pushed)  # transposed
+    for t in reversed(range(len(backward))):
+        means[t] += (means[t + 1] - predicted[t + 1]) @ backward[t]
+    return likelihood, means, spreads, backward
+
+
 def _em_step(model: StateSpace, data: _Data) -> tuple[float, StateSpace]:
     """The log-likelihood of `model`, and a better model.
 
@@ -264,13 +310,9 @@ def _em_step(model: StateSpace, data: _Data) -> tuple[float, StateSpace]:
     is run once on their sum over the episodes still going.
     """
     order, alive = len(model.dynamics), data.present.sum(1)[:, None, None]
-    spreads = covariances(model, len(alive))
-    likelihood, predicted, means = _filter(model, data, spreads)
-    pushed = model.dynamics[:, :order] @ spreads.filtered[:-1]
-    backward = np.linalg.solve(spreads.predicted[1:], pushed)  # the smoother's gains, transposed
+    likelihood, means, spreads, backward = _smooth(model, data)
     sums, expected = alive * spreads.filtered, alive * spreads.predicted
     for t in reversed(range(len(backward))):
-        means[t] += (means[t + 1] - predicted[t + 1]) @ backward[t]
         sums[t] += backward[t].T @ (sums[t + 1] - expected[t + 1]) @ backward[t]
 
     linked = data.present[1:]
