@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from experiments.denoising.pages import RESULTS, filled_pages
+from experiments.denoising.pages import PAGE, RESULTS, filled_page
 from worldlemma._core.errors import InputError
 from worldlemma._core.storage import read_json, write_file, write_json
 from worldlemma.cli._terminal import SkipProperties, new_app, run_app
@@ -44,19 +44,53 @@ def _cases(study: str) -> dict[str, Case]:
     return studies[study]
 
 
+def _rows(
+    study: str, seeds: int, recordings: Path | None
+) -> Iterator[tuple[str, int, dict[str, float]]]:
+    from experiments.denoising import faults, promise
+
+    if study == "promise":
+        for seed in range(seeds):
+            yield f"fault: {promise.System.drawn(seed).fault}", seed, promise.measure(seed)
+        return
+    if study not in ("faults", "recordings"):
+        for name, case in _cases(study).items():
+            yield from ((name, seed, case(seed)) for seed in range(seeds))
+        return
+    for compare in faults.recorded(recordings) if recordings else faults.simulated():
+        for seed in range(seeds):
+            yield from ((name, seed, found) for name, found in compare(seed))
+
+
 @app.command()
 def run(
     study: Annotated[
-        Literal["mixtures", "scores", "linear", "systems", "noise", "pendulum", "finite"],
+        Literal[
+            "mixtures",
+            "scores",
+            "linear",
+            "systems",
+            "noise",
+            "pendulum",
+            "finite",
+            "promise",
+            "faults",
+            "recordings",
+        ],
         typer.Argument(),
     ],
     seeds: Annotated[int, typer.Option(min=1, help="Seeds 0, 1, ... for each case.")] = 1,
     out: Annotated[Path, typer.Option(help="The folder for STUDY.json.")] = RESULTS,
+    recordings: Annotated[
+        Path | None, typer.Option(help="For `recordings`: the folder of the real pendulum's files.")
+    ] = None,
     skip_properties: SkipProperties = False,
 ) -> None:
     """Measure one study, on the CPU."""
     from worldlemma.gate import require_properties
 
+    if (study == "recordings") != (recordings is not None):
+        raise InputError("The study `recordings`, and no other, takes --recordings FOLDER.")
     result = out / f"{study}.json"
     if result.exists():
         stored = len({row["seed"] for row in read_json(result, newest_format=1)["rows"]})
@@ -66,22 +100,19 @@ def run(
                 f"Pass --seeds {stored}, or another --out."
             )
     gate = require_properties("cpu", override=skip_properties)
-    rows = []
-    for name, case in _cases(study).items():
-        for seed in range(seeds):
-            start = time.process_time()
-            figures = {**case(seed), "cpu_seconds": time.process_time() - start}
-            rounded = {key: float(f"{value:.4g}") for key, value in figures.items()}
-            rows.append({"case": name, "seed": seed, **rounded})
-            print(*(f"{key}={value}" for key, value in rows[-1].items()), sep="  ", flush=True)
+    rows, start = [], time.process_time()
+    for name, seed, found in _rows(study, seeds, recordings):
+        found, start = {**found, "cpu_seconds": time.process_time() - start}, time.process_time()
+        rounded = {key: float(f"{value:.4g}") for key, value in found.items()}
+        rows.append({"case": name, "seed": seed, **rounded})
+        print(*(f"{key}={value}" for key, value in rows[-1].items()), sep="  ", flush=True)
     write_json(result, {"format": 1, "study": study, "gate": gate, "rows": rows})
 
 
 @app.command()
 def publish() -> None:
     """Bring the manual's tables up to date with the committed results."""
-    for page, text in filled_pages().items():
-        write_file(page, text)
+    write_file(PAGE, filled_page())
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from worldlemma._core.storage import read_json
 from worldlemma._core.wording import markdown_table
 
 RESULTS = Path(__file__).parent / "results"
+PAGE = DOCS / "studies/denoising.md"
 
 _LAW = {
     "error": "Error",
@@ -18,20 +19,41 @@ _LAW = {
     "w1_clean": "W₁, clean data",
 }
 _LINEAR = {"raw": "Raw", "kalman": "Kalman", "error": "Filter", "ratio": "Over Kalman"}
-_PAGES = {
-    "guide/denoising.md": {"mixtures": _LAW, "scores": _LAW, "noise": {"error": "Relative error"}},
-    "guide/causal-states.md": {
-        "linear": _LINEAR,
-        "systems": _LINEAR,
-        "pendulum": {"raw": "Raw", "error": "Filter", "gain": "Raw over filter"},
-        "finite": {
-            "rank_correlation": "Rank correlation",
-            "distractor_share": "Distractor share",
-            "scale": "Scale",
-            "raw_rank_correlation": "Raw: correlation",
-            "raw_distractor_share": "Raw: share",
-        },
+_PEERS = {
+    "raw": "Raw",
+    "hampel": "Hampel",
+    "pykalman": "pykalman, free",
+    "pykalman_trend": "pykalman, trend",
+    "error": "Filter",
+    "worst": "Its worst channel",
+    "coverage": "Coverage",
+}
+_STUDIES = {
+    "faults": _PEERS,
+    "recordings": _PEERS,
+    "promise": {
+        "as fitted": "As fitted",
+        "unseen states": "Unseen states",
+        "burst": "Burst",
+        "quieter": "× 0.3",
+        "much quieter": "× 0.1",
+        "louder": "× 3",
+        "best": "Best sensor, as fitted",
+        "changed": "Exact values changed",
     },
+    "linear": _LINEAR,
+    "systems": _LINEAR,
+    "pendulum": {"raw": "Raw", "error": "Filter", "gain": "Raw over filter"},
+    "finite": {
+        "rank_correlation": "Rank correlation",
+        "distractor_share": "Distractor share",
+        "scale": "Scale",
+        "raw_rank_correlation": "Raw: correlation",
+        "raw_distractor_share": "Raw: share",
+    },
+    "noise": {"error": "Relative error"},
+    "mixtures": _LAW,
+    "scores": _LAW,
 }
 
 
@@ -43,7 +65,7 @@ def _table(study: str, columns: dict[str, str]) -> str:
             [
                 row["case"],
                 row["seed"],
-                *(f"{row[key]:.3f}" for key in columns),
+                *(f"{row[key]:.{0 if key == 'changed' else 3}f}" for key in columns),
                 f"{row['cpu_seconds']:.0f}",
             ]
             for row in rows
@@ -51,11 +73,6 @@ def _table(study: str, columns: dict[str, str]) -> str:
     )
 
 
-def filled_pages() -> dict[Path, str]:
-    """Each page, with its tables made afresh."""
-    return {
-        DOCS / page: filled(
-            DOCS / page, {name: _table(name, columns) for name, columns in studies.items()}
-        )
-        for page, studies in _PAGES.items()
-    }
+def filled_page() -> str:
+    """The page, with its tables made afresh."""
+    return filled(PAGE, {name: _table(name, columns) for name, columns in _STUDIES.items()})

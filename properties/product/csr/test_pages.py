@@ -5,13 +5,12 @@ import shutil
 import pytest
 
 from experiments.denoising import __main__ as study
-from experiments.denoising.pages import RESULTS, filled_pages
+from experiments.denoising.pages import PAGE, RESULTS, filled_page
 from worldlemma import InputError
 
 
 def test_the_tables_are_current():
-    for page, text in filled_pages().items():
-        assert page.read_text("utf-8") == text, "Run: python -m experiments.denoising publish"
+    assert PAGE.read_text("utf-8") == filled_page(), "Run: python -m experiments.denoising publish"
 
 
 def test_a_run_with_fewer_seeds_does_not_replace_a_result(tmp_path, monkeypatch):
