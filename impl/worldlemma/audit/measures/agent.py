@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from worldlemma._core.errors import InputError
 from worldlemma.audit.measures.estimate import NotMeasurable
+from worldlemma.audit.measures.measuring_mode import seed_generators
 from worldlemma.protocols import (
     Actor,
     ContinuationModel,
@@ -74,7 +75,7 @@ class CheckedAgent:
     def imagine(self, state: Tensor, action: Tensor, seed: int) -> Tensor:
         """The next states. One seed gives the same luck, whatever the actions."""
         method = self._agent.imagine if isinstance(self._agent, Dynamics) else None
-        _seed(seed, state.device)
+        seed_generators(seed, state.device)
         following = _call("dynamics", "imagine", method, state, action)
         return _checked("dynamics", following, state.shape)
 
@@ -117,7 +118,7 @@ class CheckedAgent:
     def act(self, state: Tensor, seed: int, draws: int = 1) -> Tensor:
         """(draws, B, A): actions from the policy, coded as the replay's."""
         policy, shape = self._policy(state), (len(state), self._action_size)
-        _seed(seed, state.device)
+        seed_generators(seed, state.device)
         if (chances := self._probabilities(policy, len(state))) is not None:
             chosen = chances.multinomial(draws, replacement=True).T
             return functional.one_hot(chosen, chances.shape[1]).float()
@@ -141,14 +142,6 @@ class CheckedAgent:
         # A replay of indices cannot show the last actions if they were never taken.
         size = max(self._action_size, policy.probs.shape[-1])
         return _checked("actor", policy.probs, (count, size))
-
-
-def _seed(seed: int, device: torch.device) -> None:
-    """The global generators that `measuring_mode` restores. `torch.manual_seed` is far slower."""
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        with torch.cuda.device(device):
-            torch.cuda.manual_seed(seed)
 
 
 def _call(part: str, name: str, method: Callable[..., T | None] | None, *given: Tensor) -> T:

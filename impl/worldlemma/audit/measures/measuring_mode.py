@@ -65,7 +65,8 @@ def measuring_mode(
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.no_grad())
         undo.enter_context(torch.autocast(device.type, enabled=False))
-        undo.enter_context(_seeded(device, seed))
+        undo.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        seed_generators(seed, device)
         undo.enter_context(exact_kernels())
         undo.enter_context(_uncompiled())
         undo.callback(register_module_forward_pre_hook(on_call).remove)
@@ -81,15 +82,12 @@ def _is_unbuilt(module: nn.Module) -> bool:
     return isinstance(module, LazyModuleMixin) and module.has_uninitialized_params()
 
 
-@contextmanager
-def _seeded(device: torch.device, seed: int) -> Iterator[None]:
-    # `torch.manual_seed` would also seed other GPUs, whose states are not kept.
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed % 2**63)
-        if device.type == "cuda" and torch.cuda.is_initialized():
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed % 2**63)
-        yield
+def seed_generators(seed: int, device: torch.device) -> None:
+    """Those that `measuring_mode` restores. `torch.manual_seed` also seeds other GPUs."""
+    torch.default_generator.manual_seed(seed % 2**63)
+    if device.type == "cuda" and torch.cuda.is_initialized():
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed % 2**63)
 
 
 @contextmanager
