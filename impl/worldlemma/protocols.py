@@ -65,7 +65,10 @@ class SequenceModel(Encoder, Protocol):
     """An agent with a memory. In any other, the state is the output of `encode`."""
 
     def trace(self, inputs: Tensor, actions: Tensor, rewards: Tensor, is_first: Tensor) -> Trace:
-        """Filter clips, laid out as in `Clips` with inputs as for `encode`. Repeatable."""
+        """Filter clips, laid out as in `Clips` with inputs as for `encode`. Repeatable.
+
+        If it takes a keyword `reconstruct`, that is False where the reconstruction goes unread.
+        """
 
     def posterior(self, inputs: Tensor, context: Tensor) -> Tensor:
         """The latent (B, Z) of each input, given its row of `Trace.context`."""

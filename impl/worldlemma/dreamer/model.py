@@ -182,6 +182,8 @@ class WorldModel(nn.Module):
         rewards: Tensor,
         is_first: Tensor,
         extras: Tensor | None = None,
+        *,
+        reconstruct: bool = True,
     ) -> Trace:
         """Filter N clips of T steps. `extras` (N, T, V) are vectors observed beside the frames.
 
@@ -203,7 +205,8 @@ class WorldModel(nn.Module):
             rows.append((state.features, posterior))
         states, posterior = (torch.stack(column, 1) for column in zip(*rows, strict=True))
         deter = self._split(states).deter
-        prior, decoded = self.rssm.prior(deter), self.decode(states.flatten(0, 1))
+        prior = self.rssm.prior(deter)
+        decoded = self.decode(states.flatten(0, 1)) if reconstruct else None
         return Trace(
             context=torch.cat([deter, side], -1),
             posterior=self.rssm.mean(posterior),

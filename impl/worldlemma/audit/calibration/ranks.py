@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
 
 from worldlemma._core.errors import InputError
 from worldlemma.audit.calibration.formulas import Array
@@ -63,6 +62,8 @@ def block_resamples(count: int, generator: np.random.Generator) -> Indices:
 
 
 def _spearman(x: Indices, y: Indices, drawn: Indices) -> Array:
+    from scipy import stats  # which takes a second and 40 MB, and one checkpoint has no use for
+
     ranks = (stats.rankdata(series[drawn], axis=1) for series in (x, y))
     return np.asarray(stats.pearsonr(*ranks, axis=1).statistic)
 

@@ -110,7 +110,7 @@ class Examination:
             raise NotMeasurable("The agent has no memory: it lacks trace and posterior.")
         if self.clips is None:
             raise NotMeasurable(NO_ACTIONS)
-        return run_along(self.agent, self.clips, self.device, None)
+        return run_along(self.agent, self.clips, self.device)
 
     @_shared
     def along_clips(self) -> Pass:
@@ -118,14 +118,16 @@ class Examination:
         sample = self.sample()
         if not np.isfinite(sample.clips.actions).all():
             raise NotMeasurable("The actions hold NaN or infinity.")
-        return run_along(self.agent, sample.clips, self.device, sample.mean_input)
+        return run_along(
+            self.agent, sample.clips, self.device, mean=sample.mean_input.to(self.device)
+        )
 
     @_shared
     def along_events(self) -> Pass:
         """The pass over the clips that end on a rare event."""
         if (events := self.sample().events) is None:
             raise NotMeasurable("The replay holds no rare reward and no terminal frame.")
-        return run_along(self.agent, events, self.device, None)
+        return run_along(self.agent, events, self.device, reconstruct=False)
 
     def states(self, *, events: bool = False) -> Tensor:
         """(N, T, S): after seeing each frame."""

@@ -19,7 +19,7 @@ from worldlemma.audit.measures.estimate import (
 from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Readings
 from worldlemma.audit.measures.metric import Metric
-from worldlemma.audit.measures.sample import inputs_of, scored_steps
+from worldlemma.audit.measures.sample import scored_steps
 from worldlemma.audit.measures.skill import (
     complement,
     deviations,
@@ -29,7 +29,7 @@ from worldlemma.audit.measures.skill import (
 )
 
 _ACTIVE = 0.02  # nats
-_PROBE_INPUTS, _PROBE_TARGETS = 96, 32
+_PROBE_INPUTS = 96
 
 METRICS = {
     "information": Metric(
@@ -110,10 +110,7 @@ def gaussian_divergences(moments: Tensor, counted: Tensor) -> tuple[Tensor, Tens
 
 def _probe(examination: Examination, state: Tensor, counted: Tensor) -> Estimate:
     """Held-out R² of the observations' leading components. It needs no decoder."""
-    clips = examination.sample().clips
-    rows = [regression.flattened(inputs_of(clips, [n])[0][kept]) for n, kept in enumerate(counted)]
-
-    targets = regression.leading_components(torch.cat(rows), _PROBE_TARGETS)
+    targets = examination.sample().components
     inputs = regression.leading_components(
         state.cpu()[counted], min(_PROBE_INPUTS, len(targets) // 8)
     )

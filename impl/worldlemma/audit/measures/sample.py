@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from worldlemma.audit.measures import regression
 from worldlemma.audit.measures.inputs import as_float, as_tensor
 from worldlemma.protocols import Clips, EventReplay, Replay
 
 CLIPS, LENGTH = 64, 24
 EVENT_LENGTH = 8
 OUTLINE = 20_000
+_COMPONENTS = 32
 WARM_UP = 4
 """A clip starts with an empty memory in mid-episode, so its first predictions are not scored."""
 
@@ -53,6 +55,13 @@ class ReplaySample:
         """The mean frame, shaped and scaled as `encode` takes one."""
         clips = range(len(self.clips.is_first))
         return torch.stack([inputs_of(self.clips, [n])[0].mean(0) for n in clips]).mean(0)
+
+    @cached_property
+    def components(self) -> Tensor:
+        """(B, ·): the leading principal components of the observations at the scored steps."""
+        scored = enumerate(scored_steps(self.clips))
+        rows = [regression.flattened(inputs_of(self.clips, [n])[0][kept]) for n, kept in scored]
+        return regression.leading_components(torch.cat(rows), _COMPONENTS)
 
     @cached_property
     def usual_reward(self) -> float:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +19,7 @@ from worldlemma.audit.measures.estimate import NotMeasurable
 from worldlemma.audit.measures.sample import inputs_of
 from worldlemma.protocols import Clips, SequenceModel, Trace
 
-_FRAMES_AT_ONCE = 512
+_FRAMES_AT_ONCE = 192
 _MOVED = 0.1  # of the range of a pixel
 
 
@@ -39,22 +41,30 @@ class Pass:
     reward: Tensor | None = None
     errors: Tensor | None = None
     """(N, T, 4, C): squared errors, summed within each channel or column. They are of the
-    reconstruction and of the mean frame, and then of both on the pixels that have just moved."""
+    reconstruction and of the mean frame, and then of both on the pixels that have just moved.
+    Without a mean frame there is only the first."""
 
 
-def run_along(agent: object, clips: Clips, device: torch.device, mean: Tensor | None) -> Pass:
+def run_along(
+    agent: object,
+    clips: Clips,
+    device: torch.device,
+    *,
+    reconstruct: bool = True,
+    mean: Tensor | None = None,
+) -> Pass:
     """Filter the clips. Reconstructions are scored against the `mean` frame, if there is one.
 
     Raises:
         NotMeasurable: If the agent fails on them, or the actions are not finite.
     """
-    pieces = list(_pieces(agent, clips, device, mean))
+    pieces = list(_pieces(agent, clips, device, reconstruct, mean))
     columns = {f.name: [getattr(piece, f.name) for piece in pieces] for f in fields(Pass)}
     return Pass(**{name: torch.cat(c) for name, c in columns.items() if c[0] is not None})
 
 
 def _pieces(
-    agent: object, clips: Clips, device: torch.device, mean: Tensor | None
+    agent: object, clips: Clips, device: torch.device, reconstruct: bool, mean: Tensor | None
 ) -> Iterator[Pass]:
     count, length = clips.is_first.shape
     images = clips.observations.ndim == 5
@@ -67,11 +77,13 @@ def _pieces(
             continue
         arrays = clips.actions, clips.rewards, clips.is_first
         given = [torch.tensor(array[part], device=device) for array in arrays]
-        extras = {}
+        extras: dict[str, Any] = {}
         if clips.extras is not None:
             extras["extras"] = torch.tensor(clips.extras[part], device=device)
         shapes = f"clips of shape {tuple(inputs.shape)} with actions {tuple(given[0].shape)}"
         with users_code(f"trace fails on {shapes}", "trace"):
+            if not reconstruct and "reconstruct" in inspect.signature(agent.trace).parameters:
+                extras["reconstruct"] = False
             trace = agent.trace(inputs.clone(), *given, **extras)
         _check_trace(trace, inputs)
         yield Pass(
@@ -80,7 +92,7 @@ def _pieces(
             posterior=trace.posterior,
             prior=trace.prior,
             reward=trace.reward,
-            errors=_errors(trace.reconstruction, inputs, mean),
+            errors=_errors(trace.reconstruction, inputs, mean) if reconstruct else None,
             **_beliefs(trace),
         )
 
@@ -99,17 +111,18 @@ def _errors(reconstruction: Tensor | None, inputs: Tensor, mean: Tensor | None) 
     try:
         checked_decoding(flat, tuple(flat.shape))
     except NotFinite:
-        return inputs.new_full((*inputs.shape[:2], 4, inputs.shape[2]), np.inf)
+        reconstruction = torch.full_like(inputs, np.inf)
     rows = []
-    baseline = torch.zeros(()) if mean is None else mean
     for decoded, real in zip(reconstruction, inputs, strict=True):  # a clip fits the cache
-        squares = [(decoded - real).square_(), (baseline.to(real) - real).square_()]
-        if real.ndim == 4:
-            moved = (real - real.roll(1, 0)).abs_().amax(1, keepdim=True) > _MOVED
-            squares = [x.sum((2, 3)) for x in (*squares, *(x * moved for x in squares))]
+        squares = [(guess - real).square_() for guess in (decoded, mean) if guess is not None]
+        if real.ndim == 2:
+            sums = squares + [torch.zeros_like(real)] * 2
         else:
-            squares += [torch.zeros_like(real)] * 2
-        rows.append(torch.stack(squares, 1))
+            sums = [x.sum((2, 3)) for x in squares]
+            if mean is not None:
+                moved = ((real - real.roll(1, 0)).abs_() > _MOVED).any(1, keepdim=True)
+                sums += [x.masked_fill_(~moved, 0).sum((2, 3)) for x in squares]
+        rows.append(torch.stack(sums, 1))
     return torch.stack(rows)
 
 

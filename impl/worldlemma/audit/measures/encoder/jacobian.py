@@ -64,7 +64,7 @@ class Jacobians:
         self.scales = self.scales.ldexp(pulled.abs().amax(1, keepdim=True).frexp().exponent)
         with torch.enable_grad(), suppress(RuntimeError):  # a layer has no second derivative
             self._u = u.clone().requires_grad_()
-            (self._pulled,) = torch.autograd.grad(self._z, self._x, self._u, create_graph=True)
+            self._pulled = _pull_back(self._z, self._x, self._u, create_graph=True)
             pushed = self._push_exactly(self.start)
             mismatch = (pushed * u).sum(1) - (pulled * self.start).sum(1)
             self.is_exact = bool(mismatch.norm() <= 1e-3 * pulled.norm())
@@ -88,7 +88,7 @@ class Jacobians:
 
     def pull(self, u: Tensor) -> Tensor:
         """Jᵀu: (B, E) to (B, n)."""
-        return torch.autograd.grad(self._z, self._x, u, retain_graph=True)[0].flatten(1)
+        return _pull_back(self._z, self._x, u).flatten(1)
 
     def pull_noise(self) -> Tensor:
         """Jᵀu for a new Gaussian u."""
@@ -119,7 +119,14 @@ class Jacobians:
 
     def _push_exactly(self, v: Tensor) -> Tensor:
         shaped = v.reshape(self._x.shape).contiguous(memory_format=self._encoder.layout)
-        return torch.autograd.grad(self._pulled, self._u, shaped, retain_graph=True)[0]
+        return _pull_back(self._pulled, self._u, shaped)
+
+
+def _pull_back(y: Tensor, x: Tensor, u: Tensor, *, create_graph: bool = False) -> Tensor:
+    """uᵀ ∂y/∂x. Passed to torch as the output's gradient, u would make it import sympy."""
+    with torch.enable_grad():
+        total = (y * u).sum()
+    return torch.autograd.grad(total, x, retain_graph=True, create_graph=create_graph)[0]
 
 
 def _step_length(x: Tensor) -> float:
