@@ -59,7 +59,9 @@ def noise_levels(data: DataFile, levels: list[float] | None) -> list[float] | No
 def denoise_rows(
     data: DataFile, options: dict[str, Any], updates: int | None, progress: Progress, *, std: bool
 ) -> Result:
-    denoiser = Denoiser(**options | ({"updates": updates} if updates else {}))
+    if updates is not None:
+        options = {**options, "updates": updates}
+    denoiser = Denoiser(**options)
     denoiser.fit(data.values, progress=progress)
     estimates = denoiser.denoise(data.values)
     spreads = denoiser.denoise_with_std(data.values)[1] if std else None

@@ -180,7 +180,7 @@ def allowance(roughness, steps, **means):
     usual = dict.fromkeys(quiet.Evidence._fields, 1) | {"squared_change": 0.9, "shrinkage": 0.9}
     sums = quiet.Evidence(**usual | {"log_difference": np.log(1 + roughness)} | means)
     return quiet.allowance(
-        steps * np.array(sums)[None, None, :, None], np.array([roughness])
+        steps * np.array(sums)[None, None, :, None], np.array([roughness]), 16
     ).item()
 
 

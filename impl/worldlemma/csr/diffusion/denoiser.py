@@ -62,7 +62,8 @@ class Denoiser:
         device: str | torch.device | None = "cpu",
         **options: Any,
     ) -> None:
-        self.settings = DenoiserSettings(**options | {"noise_std": noise_std})
+        options["noise_std"] = noise_std
+        self.settings = DenoiserSettings(**options)
         self.device = resolve_device(device)
         self._generator = torch.Generator().manual_seed(self.settings.seed)
         self._model: _Model | None = None

@@ -300,7 +300,7 @@ class CorrectedModel(Model):
             return None
         record = self._record(states).sum(0, keepdim=True)
         record[..., 0] = 0  # the recent past of one episode is not that of another
-        fallen = quiet.allowance(record, self.sensors.signal_roughness) < _CLEARLY_QUIETER
+        fallen = quiet.allowance(record, self.sensors.signal_roughness, 0) < _CLEARLY_QUIETER
         start = torch.zeros_like(states[:1])
         self._record(start).copy_(record * fallen[..., None, None])
         return start if fallen.any() else None

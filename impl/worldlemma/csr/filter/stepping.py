@@ -1,6 +1,6 @@
 """One step of the corrected model, written once for NumPy and torch.
 
-Running it in NumPy takes 45% off the CPU time of a whole PPO run behind a frozen filter on
+Running it in NumPy takes about half off the CPU time of a whole PPO run behind a frozen filter on
 Pendulum-P. Training uses the same weights through torch's modules, many steps at a time; a property
 test holds the two equal.
 

@@ -223,7 +223,9 @@ class Weighing:
             surprise, shrinkage, cautious, slope, difference, exists, self._sensors.resolution
         )
         record = quiet.recorded(self._record, self._guard.spans, news, present)
-        cautious = cautious * quiet.allowance(record, self._sensors.signal_roughness)
+        cautious = cautious * quiet.allowance(
+            record, self._sensors.signal_roughness, history[..., -1:]
+        )
         shares = weights.sum(-2)
         change = xp.where(present, cautious, (shares * changes).sum(-1))
         scatter = shares * (changes - change[..., None]) ** 2

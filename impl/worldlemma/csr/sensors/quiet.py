@@ -27,6 +27,7 @@ _EVIDENCE = 9.0
 """The squared z-score at which doubt begins. It is complete at twice this."""
 _CLEAR_FALL = 0.75
 _ROUGH = 0.25
+_SETTLING = 16  # readings of an episode, over which the model's first guesses wear off
 _LEAST_GAIN = 0.3
 """A rough signal adds up to a quarter of the prediction error to the differences. So a correction
 that they say removes under this share of the noise may remove none. From twice this it is safe."""
@@ -58,7 +59,7 @@ def differenced(history: Values, reading: Values, present: Values) -> tuple[Valu
     xp, latest = library(reading), [reading]
     for order in range(ORDER):
         latest.append(latest[-1] - history[..., order])
-    following = xp.stack([*latest[:-1], within(history[..., -1] + 1, ORDER)], -1)
+    following = xp.stack([*latest[:-1], within(history[..., -1] + 1, _SETTLING)], -1)
     difference = latest[-1] / math.sqrt(math.comb(2 * ORDER, ORDER))
     return xp.where(present[..., None], following, history), difference, history[..., -1] >= ORDER
 
@@ -86,8 +87,12 @@ def recorded(record: Values, spans: Values, news: Evidence, present: Values) -> 
     return record + present[..., None, None] * (stacked - record / spans)
 
 
-def allowance(record: Values, signal_roughness: Values) -> Values:
-    """The factor (B, D), from 0 to 1, on each channel's correction. `Sensors` has the roughness."""
+def allowance(record: Values, signal_roughness: Values, readings: Values) -> Values:
+    """The factor (B, D), from 0 to 1, on each channel's correction.
+
+    `Sensors` has the roughness, and `readings` (B, D, 1) counts those of the episode so far. At
+    first the model leans on its prior, whose error does not fall with the noise.
+    """
     xp, sums = library(record), Evidence(*(record[..., i, :] for i in range(RECORD_SHAPE[0])))
     count, rough = sums.count + 1e-3, signal_roughness[:, None]
 
@@ -102,6 +107,7 @@ def allowance(record: Values, signal_roughness: Values) -> Values:
     noise = at_least(xp.exp(within(log_level, 30)) - rough, 0)
     scale = within(noise * sums.shrinkage / (sums.squared_change + 1e-9), 1)
     scale = scale * _ramp(scale * sums.shrinkage / count / _LEAST_GAIN)
+    scale = scale * (readings / _SETTLING) ** 2
     return xp.amin(xp.minimum(by_model, 1 - sure * (1 - scale)), axis=-1)
 
 
