@@ -121,6 +121,8 @@ def test_markers_and_spikes_are_learned_with_the_noise_and_filled_in():
 
 def test_brief_events_of_the_signal_are_not_spikes():
     pulses = (RANDOM.random(400) < 0.04).astype(float)
+    crests = 9 * np.sin(STEPS * 0.6) * np.sin(STEPS / 30)
+    assert not surveyed(crests + noise(0.05), 0.05).spike_rate
     assert not surveyed(4 * pulses + noise()).spike_rate  # a noisy flag
     kicks = pulses * RANDOM.uniform(-9, 9, 400)
     assert not surveyed(np.roll(kicks, 1) + noise(), actions=[kicks]).spike_rate

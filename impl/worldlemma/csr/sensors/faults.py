@@ -91,7 +91,9 @@ def are_spikes(values: Array, heights: Array, roughness: float, causes: Array) -
     the actions. One or two prove nothing, unless they dwarf the whole signal.
     """
     found = heights != 0
-    if np.sum(np.abs(heights) > _BEYOND_DOUBT * roughness) < 3:
+    # The crest of a fast wave also leaves the median, but a smooth curve passes through it.
+    off_curve = np.abs(np.convolve(np.pad(values, 2, "edge"), [1, -4, 6, -4, 1], "valid")) / 6
+    if np.sum(np.minimum(np.abs(heights), off_curve) > _BEYOND_DOUBT * roughness) < 3:
         return bool(found.any() and np.abs(heights[found]).min() > 10 * np.ptp(values[~found]))
     if values[found].std() < 2 * roughness or found.mean() > 0.2:
         return False
