@@ -2,14 +2,21 @@
 
 import json
 import shutil
+import time
+from dataclasses import replace
 
 import numpy as np
+import torch
 
 from numerics.processes import cost_of
 from worldlemma import open_run
 from worldlemma._core import run_folder as layout
 from worldlemma._core.tensors import read_checkpoint, write_checkpoint
-from worldlemma.cli.demo import RUN
+from worldlemma.audit.frames import FrameSet
+from worldlemma.audit.measures.catalogue import measure_agent
+from worldlemma.audit.measures.examination import Method
+from worldlemma.audit.measuring import Conditions
+from worldlemma.cli.demo import PAIR, RUN
 
 
 def test_the_demo_gives_the_whole_calibrated_report(command, tmp_path, device):
@@ -24,6 +31,32 @@ def test_the_demo_gives_the_whole_calibrated_report(command, tmp_path, device):
         assert float(document[key]["beta_star"]) >= 1 / 3
         assert document[key]["held_out_coverage"] is not None
     assert (tmp_path / "report.html").read_text().count("<svg") > 10
+    healthy, failing = (
+        json.loads((tmp_path / run.name / "audit.json").read_text()) for run in PAIR
+    )
+    assert {entry["status"] for entry in healthy["parts"]} == {"sound"}
+    assert failing["findings"][0]["part"] == "reward"
+
+
+def test_judging_every_part_costs_less_than_the_papers_measures(benchmark, device):
+    run = open_run(RUN)
+    frames = FrameSet.draw(run.replay, 5000, 0, scattered=True).with_sample(run.replay, 5000, 0)
+    whole = Conditions(frames, Method(), torch.device(device))
+    papers = Conditions(replace(frames, sample=None), Method(), torch.device(device))
+    agent = run.checkpoints[-1].load()
+
+    def seconds(conditions):
+        start = time.perf_counter()
+        readings = measure_agent(conditions.examine(agent))  # its floats wait for the device
+        assert (readings.value("decoder_error") is None) == (conditions is papers)
+        return time.perf_counter() - start
+
+    seconds(whole)  # what checkpoints share is taken once
+    rounds = benchmark.pedantic(lambda: [(seconds(whole), seconds(papers)) for _ in range(3)])
+    ratio = np.divide(*np.median(rounds, 0))
+    print(f"\nevery part on {device}: {ratio:.2f}x the paper's measures alone")
+    if device == "cpu":
+        assert ratio < 2
 
 
 def cost(*arguments):

@@ -90,7 +90,8 @@ def categorical_divergences(probabilities: Tensor, counted: Tensor) -> tuple[Ten
 
     def divergence(other: Tensor) -> Tensor:
         cross = posterior * other.clamp(min=torch.finfo(other.dtype).tiny).log()
-        return (negentropy - cross).sum(-1, dtype=torch.float64).clamp(min=0)
+        terms: Tensor = negentropy - cross
+        return terms.sum(-1, dtype=torch.float64).clamp(min=0)
 
     return divergence(posterior[counted].mean(0)), divergence(prior)
 
