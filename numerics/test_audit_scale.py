@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import pytest
 import torch
 
 from numerics.processes import cost_of
@@ -19,6 +20,7 @@ from worldlemma.audit.measuring import Conditions
 from worldlemma.cli.demo import PAIR, RUN
 
 
+@pytest.mark.long
 def test_the_demo_gives_the_whole_calibrated_report(command, tmp_path, device):
     result = command("demo", "--out", tmp_path, "--device", device)
     assert result.status == 0
