@@ -24,7 +24,9 @@ FEWEST_RUNS = 5
 LATER, OTHER_SEEDS = "later checkpoints", "other seeds"
 BASELINES = {"constant": "a constant", "step": "the step", "last": "the window's last gap"}
 MEASURES = {f"rhs {track}": f"RHS, {track}" for track in TRACKS} | {
-    name: metric.label for name, metric in PAPER_METRICS.items()
+    name: metric.label
+    for name, metric in PAPER_METRICS.items()
+    if name != "relative_spread"  # a test for collapse, and no more
 }
 
 

@@ -202,7 +202,7 @@ def test_a_damaged_checkpoint_is_reported_and_the_others_are_audited(audit, fold
         file.write_bytes(b"torn")
     result = audit(out="other")
     assert (result.status, result.json) == (2, None)
-    assert "model_10000.pt" in result.err
+    assert "model_20k.pt" in result.err
 
 
 def test_a_result_from_other_inputs_is_kept_unless_asked(audit):

@@ -36,7 +36,9 @@ def test_blocks_of_pairs_change_nothing_and_each_is_reported(monkeypatch, capsys
     assert "Bisimulation, round 1: " in capsys.readouterr().err
 
 
-def test_an_interrupt_is_heard_early_in_a_dense_round():
+def test_an_interrupt_is_heard_early_in_a_dense_round(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # off in a background job
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     shares = []
 
     def press_control_c(label, done, total):

@@ -27,7 +27,7 @@ NAMES = {
     "bisimulation_operator learned_aggregation_bound metric_error_bound model_errors "
     "optimal_policy optimal_values policy_gap_bound policy_values solve_bisimulation wasserstein",
     "worldlemma.csr": "CollapseWarning Episode collect_episodes estimate_noise",
-    "worldlemma.dreamer:WorldModel": "embed encode posterior stored_dtype trace",
+    "worldlemma.dreamer:WorldModel": "embed encode posterior trace",
     "worldlemma.envs": "NoisyObservation NoisyReward constant_floor evaluate random_floor "
     "random_rollouts search_constant_action",
     "worldlemma.envs.crafter": "achievement_score",

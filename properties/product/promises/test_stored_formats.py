@@ -49,6 +49,7 @@ def test_a_dreamer_run_opens(expected):
     run = wl.open_run(SAMPLES / "dreamer-run")
     frames = run.replay.sample(4, 1, 0).observations[:, 0]
     assert run.returns.values.tolist() == expected["dreamer_returns"].tolist()
+    assert run.checkpoints[-1].load().stored_dtype == "float32"
     assert frames.shape == expected["frames"].shape
     embeddings = run.checkpoints[-1].load().embed(expected["frames"])
     np.testing.assert_allclose(embeddings, expected["embeddings"], atol=1e-4)

@@ -96,13 +96,18 @@ def test_a_users_file_gives_its_ends_events_and_assumptions(tmp_path):
     del rows["is_first"], rows["is_terminal"]
     ends = {"terminated": np.arange(12) == 3, "truncated": np.arange(12) == 7}
     np.savez(tmp_path / "a.npz", **rows, **ends, dones=np.zeros(11))
-    frames = load_frames(tmp_path / "a.npz")
+    transitions = load_frames(tmp_path / "a.npz")
+    assert np.flatnonzero(transitions.sample(1, 12, 0).rewards).tolist() == [10]
+    assert ["prev_action" in transitions.notes[1], "Gymnasium" in transitions.notes[2]] == [
+        True
+    ] * 2
+    frames = load_frames(tmp_path / "a.npz", action_follows=False)
     clips = frames.sample(1, 12, 0)
     flags = (clips.is_terminal, clips.is_last, clips.is_first)
     assert [np.flatnonzero(each).tolist() for each in flags] == [[3], [3, 7], [0, 4, 8]]
     assert isinstance(frames, EventReplay)
     assert frames.sample_events(4, 2, 0).observations[:, -1, 0].tolist() == [3, 9]
-    assert ["dones" in frames.notes[0], "prev_action" in frames.notes[1]] == [True, True]
+    assert "dones" in frames.notes[0]
 
 
 def test_damage_that_only_a_sample_finds_is_in_the_replays_notes(tmp_path):

@@ -35,7 +35,9 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(monkeypatch):
 
 def test_each_stage_in_a_log_is_timed_by_its_own_pace(monkeypatch, capsys):
     clock = iter([0, 600, 601, 611])
-    monkeypatch.setattr(_terminal, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(
+        "worldlemma._core.progress.time", SimpleNamespace(monotonic=lambda: next(clock))
+    )
     with _terminal.progress_bar() as progress:
         progress("slow", 0, 10)
         progress("slow", 10, 10)
