@@ -130,6 +130,23 @@ def test_what_learning_does_to_an_untrained_relu_network_is_no_fault():
     assert finding.kind == "stretch"
 
 
+@pytest.mark.parametrize(
+    ("fit", "recall", "updates", "kinds"),
+    [
+        (0.0, 0.01, 5000, []),
+        (0.8, 0.01, 5000, ["no_reward_skill"]),
+        (0.0, 0.0, 5000, ["no_reward_skill"]),
+        (0.0, 0.01, 50_000, ["no_reward_skill"]),
+    ],
+    ids=["a rich scene", "a plain one", "a constant head", "a long time"],
+)
+def test_a_reward_head_gets_longer_in_a_rich_scene(fit, recall, updates, kinds):
+    values = {"reward_fit": fit, "reward_r2": 0.0, "reward_recall": recall}
+    readings = Readings({name: Estimate(value) for name, value in values.items()})
+    diagnosis = diagnose([Snapshot(readings, Training(step=1, updates=updates))])
+    assert [finding.kind for finding in diagnosis.findings] == kinds
+
+
 def test_early_learning_is_no_collapse():
     assert found({}, {"effective_rank": 5.0, "spread": 30.0}) == []
 

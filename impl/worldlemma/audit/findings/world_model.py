@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from worldlemma._core.wording import number, percent
+from worldlemma.audit.findings.experience import CLEAR_FIT
 from worldlemma.audit.findings.rule import (
     BEHAVIOUR_LEARNS,
     HEADS_LEARN,
@@ -23,7 +24,8 @@ USELESS_PRIOR, BEYOND_FREE_BITS = 0.9, 3.0
 UNTRAINED_EXTRAS = 10.0  # vectors that hardly vary are missed by more than their variance
 USELESS_ROLLOUT, WILD_ROLLOUT = 1.0, 3.0
 IGNORED_ACTIONS, ACTIONS_MATTER = 1.05, 0.15
-NO_SKILL = 0.1
+NO_SKILL, WORSE_THAN_THE_MEAN = 0.1, -0.1
+HEADS_LEARN_RICH_SCENES = 4.5
 CONSTANT_REWARD_ERROR = 0.25
 FALSE_ENDINGS = 0.2
 
@@ -81,10 +83,19 @@ def _ignored_actions(case: Case) -> Iterator[str]:
         )
 
 
+def _may_be_slow(case: Case) -> bool:
+    """Whether the scene is too rich for simple predictors, and the heads have not had long."""
+    plain = case["action_fit"].low >= CLEAR_FIT or case["reward_fit"].low >= CLEAR_FIT
+    return not plain and case.now.training.maturity < HEADS_LEARN_RICH_SCENES
+
+
 def _lacks_skill(case: Case, r_squared: str, recall: str) -> Iterator[str]:
     """Neither on ordinary clips nor on rare events, of those two that were measured."""
     scores = {"R²": case[r_squared], "share of rare events caught": case[recall]}
     known = {name: score for name, score in scores.items() if score.known}
+    not_learning = case[recall].value == 0 or case[r_squared].high < WORSE_THAN_THE_MEAN
+    if _may_be_slow(case) and not not_learning:
+        return
     if known and all(score.high < NO_SKILL for score in known.values()):
         yield from (
             f"Its {name} is {score}, where a constant has 0." for name, score in known.items()
