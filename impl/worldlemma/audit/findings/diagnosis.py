@@ -82,12 +82,13 @@ def _by_cause(found: list[Finding], case: Case, standing: set[str]) -> list[Find
     """Each cause, followed by what it explains.
 
     Args:
-        standing: The encoder's faults that were not seen to arise. Beside a working latent and
-            decoder these explain nothing, and come last.
+        standing: The encoder's faults that were not seen to arise. Beside a working latent,
+            decoder and dynamics these explain nothing, and come last.
     """
     if is_magnified(case):
         found = sorted(found, key=lambda f: (f.part not in PARTS[:2], f.kind != "stretch"))
     sees = is_sound("decoder", case.now) or is_sound("latent", case.now)
+    sees = sees and not any(f.part in ("latent", "decoder", "dynamics") for f in found)
     harmless = [f for f in found if f.part == "encoder" and f.kind in standing and sees]
     harmless = [f for f in harmless if not any(_explains(cause, f) for cause in found)]
     left, ordered = [finding for finding in found if finding not in harmless], []
