@@ -36,7 +36,8 @@ def blocks(cases: Sequence[Row]) -> dict[str, str]:
         for role in ("fit", "score")
     }
     return {
-        "runs": f"Thresholds were fixed on {runs['fit']}. The figures come from {runs['score']}.",
+        "runs": f"The baselines' thresholds were fixed on {runs['fit']}. "
+        f"The numbers come from {runs['score']}.",
         "detectors": _detectors(scored, baseline_thresholds(cases)),
         "faults": _faults(scored),
     }

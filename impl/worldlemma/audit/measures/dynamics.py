@@ -113,10 +113,11 @@ def open_loop_errors(
             if h in HORIZONS:
                 shown = {"model": space.show(true), "wrong_actions": space.show(wrong)} | fixed
                 real = space.real(start + h)
-                decoded = ~shown["model"].isnan()
+                omitted = shown["model"][:1].isnan()
                 for name, guess in shown.items():
-                    squares = torch.where(decoded, guess - real, 0).square_()
-                    found[name][h].append(squares.flatten(1).mean(1).cpu())
+                    misses = guess - real
+                    misses = misses.masked_fill_(omitted, 0) if omitted.any() else misses
+                    found[name][h].append(misses.square_().mean(tuple(range(1, real.ndim))).cpu())
                 alive[h].append(going)
 
     def stacked(columns: list[Tensor], dtype: torch.dtype) -> Tensor:

@@ -111,7 +111,7 @@ def _errors(reconstruction: Tensor | None, inputs: Tensor, mean: Tensor | None) 
     try:
         checked_decoding(flat, tuple(flat.shape))
     except NotFinite:
-        reconstruction = torch.full_like(inputs, np.inf)
+        return inputs.new_full((*inputs.shape[:2], 4, inputs.shape[2]), np.inf)
     rows = []
     for decoded, real in zip(reconstruction, inputs, strict=True):  # a clip fits the cache
         squares = [(guess - real).square_() for guess in (decoded, mean) if guess is not None]
@@ -121,7 +121,7 @@ def _errors(reconstruction: Tensor | None, inputs: Tensor, mean: Tensor | None) 
             sums = [x.sum((2, 3)) for x in squares]
             if mean is not None:
                 moved = ((real - real.roll(1, 0)).abs_() > _MOVED).any(1, keepdim=True)
-                sums += [x.masked_fill_(~moved, 0).sum((2, 3)) for x in squares]
+                sums += [x.mul_(moved).sum((2, 3)) for x in squares]
         rows.append(torch.stack(sums, 1))
     return torch.stack(rows)
 
