@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from experiments.faults.judging import Outcome
 from experiments.faults.kinds import FAULTS, HEALTHY
 from experiments.faults.unseen import UNSEEN
-from worldlemma._core.wording import markdown_table, number
+from worldlemma._core.wording import markdown_table, number, percent
 from worldlemma.tables import write_table
 
 FILE = "trained.csv"
@@ -92,4 +92,4 @@ def _kinds(outcomes: Sequence[Outcome]) -> str:
 
 def share(hits: Sequence[bool]) -> str:
     """As in "75% (3/4)"."""
-    return f"{sum(hits) / len(hits):.0%} ({sum(hits)}/{len(hits)})"
+    return f"{percent(sum(hits) / len(hits))} ({sum(hits)}/{len(hits)})"

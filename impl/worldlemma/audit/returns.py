@@ -43,6 +43,8 @@ def return_near(
 
 def learning_curve(returns: Returns) -> dict[str, list[float]]:
     """The log in a few points, each the mean of consecutive entries."""
-    pieces = np.array_split(np.arange(len(returns.steps)), min(_CURVE_POINTS, len(returns.steps)))
+    distinct = np.unique(returns.steps)
+    starts = [some[0] for some in np.array_split(distinct, min(_CURVE_POINTS, len(distinct)))]
+    pieces = np.split(np.arange(len(returns.steps)), np.searchsorted(returns.steps, starts[1:]))
     columns = {"steps": returns.steps, "values": returns.values}
     return {name: [float(x[piece].mean()) for piece in pieces] for name, x in columns.items()}
