@@ -50,12 +50,17 @@ class Repeats:
         draw = torch.randn(rows.shape[1:], generator=torch.Generator().manual_seed(0))
         weights, axes = draw.to(rows.device), list(range(1, rows.ndim))
         # Unlike a matrix product, this adds every row's terms in the same order.
-        keys = torch.cat([(part * weights).sum(axes) for part in rows.split(at_once)])
+        # Written in place: a list of small results would pin each large temporary in memory.
+        keys = rows.new_empty(len(rows), dtype=torch.result_type(rows, weights))
+        for part, sums in zip(rows.split(at_once), keys.split(at_once), strict=True):
+            sums.copy_((part * weights).sum(axes))
         nominated = keys.nan_to_num().unique(return_inverse=True)[1]
         first = index.scatter_reduce(0, nominated, index, "amin", include_self=False)[nominated]
         later = index[first != index]
-        differs = [(rows[i] != rows[first[i]]).flatten(1).any(1) for i in later.split(at_once)]
-        if len(odd := later[torch.cat(differs)]):  # too close for the projection to tell apart
+        differs = torch.empty_like(later, dtype=torch.bool)
+        for i, found in zip(later.split(at_once), differs.split(at_once), strict=True):
+            found.copy_((rows[i] != rows[first[i]]).flatten(1).any(1))
+        if len(odd := later[differs]):  # too close for the projection to tell apart
             among = rows[odd].flatten(1).unique(dim=0, return_inverse=True)[1]
             first[odd] = odd.scatter_reduce(0, among, odd, "amin", include_self=False)[among]
         return cls(*first.unique(return_inverse=True, return_counts=True))
