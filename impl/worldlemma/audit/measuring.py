@@ -61,7 +61,8 @@ def measure_checkpoints(
     Raises:
         InputError: If none could.
     """
-    key_of, trusted = _keys(run, conditions), _still_holds(run, conditions, cache)
+    key_of = _keys(run, conditions)
+    trusted = _still_holds(run, conditions, cache, key_of)
     found, unreadable, count = [], list(run.unreadable), len(run.checkpoints)
     for place, checkpoint in enumerate(run.checkpoints):
         label, path = f"step {checkpoint.step:,}", os.path.relpath(checkpoint.path, run.path)
@@ -115,9 +116,13 @@ def _keys(run: Run, conditions: Conditions) -> Callable[[Checkpoint, str], str]:
     return lambda checkpoint, sha256: digest(sha256, checkpoint.step, common)
 
 
-def _still_holds(run: Run, conditions: Conditions, cache: MeasurementCache) -> bool:
+def _still_holds(
+    run: Run,
+    conditions: Conditions,
+    cache: MeasurementCache,
+    key_of: Callable[[Checkpoint, str], str],
+) -> bool:
     """Whether the newest checkpoint in the cache still loads as the agent that was measured."""
-    key_of = _keys(run, conditions)
     for checkpoint in reversed(run.checkpoints) if cache.keeps else ():
         with suppress(InputError):
             stored = cache.get(key_of(checkpoint, file_digest(checkpoint.path)))

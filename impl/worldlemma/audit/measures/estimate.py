@@ -113,11 +113,16 @@ def geometric_mean(samples: ArrayLike) -> Estimate:
     return mean(np.log(np.asarray(samples, dtype=np.float64))).through(math.exp)
 
 
-def ratio(numerators: ArrayLike, denominators: ArrayLike) -> Estimate:
-    """mean(a) / mean(b) for non-negative pairs (a, b), by the delta method."""
+def signed_ratio(numerators: ArrayLike, denominators: ArrayLike) -> Estimate:
+    """mean(a) / mean(b) for independent pairs (a, b), by the delta method."""
     a, b = np.asarray(numerators, np.float64), np.asarray(denominators, np.float64)
     value = a.mean() / b.mean()
-    return mean(value + (a - value * b) / b.mean())
+    return signed_mean(value + (a - value * b) / b.mean())
+
+
+def ratio(numerators: ArrayLike, denominators: ArrayLike) -> Estimate:
+    """mean(a) / mean(b) for independent pairs (a, b) that cannot be negative."""
+    return signed_ratio(numerators, denominators).clipped(0, math.inf)
 
 
 def jackknife(value: float, left_out: ArrayLike, blocks: float) -> Estimate:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import base64
-import io
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from worldlemma.audit.measures.examination import Examination
+from worldlemma.audit.measures.png import as_png
 from worldlemma.audit.measures.sample import WARM_UP, inputs_of
 
 _SEEN, _IMAGINED_FRAMES, _IMAGINED_VECTORS = 2, 8, 16
@@ -60,7 +58,4 @@ def _strip(frames: Tensor) -> str:
     channels = frames.shape[1]
     shown = frames[:, :3] if channels % 3 == 0 else frames[:, -1:].expand(-1, 3, -1, -1)
     spaced = torch.nn.functional.pad(shown.nan_to_num().clamp(0, 1), (0, 1), value=1.0)
-    pixels = (255 * spaced.permute(2, 0, 3, 1).flatten(1, 2)).round().byte().numpy()
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG")
-    return base64.b64encode(file.getvalue()).decode()
+    return as_png(spaced.permute(1, 2, 0, 3).flatten(2))

@@ -35,19 +35,13 @@ def over_baseline(errors: Tensor, baseline: Tensor, counted: Tensor, flat: str) 
     above, below = by_clip(errors, counted), by_clip(baseline, counted)
     if not below.sum() > 0:
         raise NotMeasurable(flat)
-    return signed_ratio(above[counted.any(1)], below[counted.any(1)])
+    ratio = estimate.ratio if above.min() >= 0 else estimate.signed_ratio
+    return ratio(above[counted.any(1)].numpy(), below[counted.any(1)].numpy())
 
 
 def mean_over(values: Tensor, counted: Tensor) -> Estimate:
     """The mean of the counted ones of the values (N, T)."""
     return over_baseline(values, torch.ones_like(values), counted, "")
-
-
-def signed_ratio(above: Tensor, below: Tensor) -> Estimate:
-    """mean(a) / mean(b) for independent pairs (a, b), by the delta method."""
-    value = above.mean() / below.mean()
-    found = estimate.signed_mean((value + (above - value * below) / below.mean()).numpy())
-    return found.clipped(0, float("inf")) if above.min() >= 0 else found
 
 
 def complement(share: Estimate) -> Estimate:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import base64
-import io
 from dataclasses import dataclass
 
 import torch
-from PIL import Image
-from torch import Tensor
 
 from worldlemma.audit.measures.encoder.checked import CheckedEncoder
 from worldlemma.audit.measures.encoder.transforms import ROTATION_STEP, rotate
 from worldlemma.audit.measures.inputs import evenly_spaced
+from worldlemma.audit.measures.png import as_png
 
 _POINTS = 48
 
@@ -47,16 +44,8 @@ def lee_picture(encoder: CheckedEncoder) -> LeePicture | None:
     plane = torch.linalg.svd(cloud - cloud.mean(0), full_matrices=False).Vh[:2].T
     shown = images[len(images) // 2][None]
     return LeePicture(
-        frames=[_png(rotate(shown, turn * ROTATION_STEP)[0]) for turn in (-1, 0, 1)],
+        frames=[as_png(rotate(shown, turn * ROTATION_STEP)[0]) for turn in (-1, 0, 1)],
         points=((latents - cloud.mean(0)) @ plane).tolist(),
         displacements=(moves @ plane).tolist(),
         mean_cosine=float((directions.sum(0).square().sum() - count) / (count * (count - 1))),
     )
-
-
-def _png(image: Tensor) -> str:
-    """An image (C, H, W) as base64. Without three channels, its last one in grey."""
-    pixels = image.permute(1, 2, 0) if len(image) == 3 else image[-1]
-    file = io.BytesIO()
-    Image.fromarray((pixels.clamp(0, 1) * 255).round().byte().cpu().numpy()).save(file, "PNG")
-    return base64.b64encode(file.getvalue()).decode()
