@@ -1,4 +1,4 @@
-"""The causal-state filter for Stable-Baselines3. Needs the `sb3` extra.
+"""The causal-state filter for Stable-Baselines3.
 
     env = VecCausalState(make_vec_env("Pendulum-v1", 8, vec_env_cls=SubprocVecEnv))
     model = PPO("MlpPolicy", env).learn(100_000, EvalCallback(env.frozen(other_envs)))
@@ -16,25 +16,19 @@ import copy
 import io
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium import spaces
-
-from worldlemma._core.errors import InputError, import_extra
-from worldlemma.csr.checks import Array
-from worldlemma.csr.filter.causal_state import CausalStateFilter
-from worldlemma.csr.filter.online import Tracker
-from worldlemma.csr.filter.spaces import Layout
-
-if not TYPE_CHECKING:
-    import_extra("stable_baselines3", extra="sb3")  # for its message
-
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 
-__all__ = ["VecCausalState", "load"]
+from worldlemma._core.errors import InputError
+from worldlemma.csr.checks import Array
+from worldlemma.csr.filter.causal_state import CausalStateFilter
+from worldlemma.csr.filter.online import Tracker
+from worldlemma.csr.filter.spaces import Layout
 
 Algorithm = TypeVar("Algorithm", bound=BaseAlgorithm)
 
