@@ -75,6 +75,24 @@ class SequenceModel(Encoder, Protocol):
 
 
 @runtime_checkable
+class Observer(Protocol):
+    """An agent that can follow episodes as they are played. One without a memory need not be."""
+
+    def observe(
+        self,
+        memory: Tensor | None,
+        action: Tensor,
+        inputs: Tensor,
+        extras: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """A draw of the state (B, S) after seeing `inputs`, and the memory (B, ·) to pass back.
+
+        `action` (B, A) led to them, coded as in `Clips`. Where episodes begin, `memory` is None
+        and `action` is zero.
+        """
+
+
+@runtime_checkable
 class Dynamics(Protocol):
     """An agent that can predict without seeing."""
 
@@ -131,6 +149,42 @@ class Critic(Protocol):
         """(B,): the expected discounted sum of the rewards that arrive after each state."""
 
 
+@dataclass(frozen=True)
+class ActionPart:
+    """`size` entries of an action: one choice among so many, coded one-hot, or continuous ones."""
+
+    size: int
+    discrete: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interface:
+    """What an agent expects of an environment, and what its trainer put between the two."""
+
+    observation: tuple[int, ...]
+    """The shape of one step of `Clips.observations`: (H, W, C) or (D,). `Traits.input_keys`
+    names its parts, where they are known."""
+    extras: int = 0
+    """The size of one step of `Clips.extras`, whose parts `Traits.extra_keys` names."""
+    actions: tuple[ActionPart, ...] = ()
+    """The parts of an action, side by side. Empty without an actor."""
+    frame_stack: int = 1
+    """How many frames make up the C channels, oldest first. An episode's first is repeated."""
+    padded_frames: bool = False
+    """Whether smaller frames are filled with black, below and right, rather than resized."""
+    reward_key: str | None = None
+    """The observation that holds the reward that has just arrived, if one does."""
+    action_repeat: int = 1
+    """How many of the environment's own frames an action lasts. Their rewards are added up."""
+    unit_actions: bool = True
+    """Whether continuous actions are cut to [-1, 1] and stretched to the environment's bounds.
+    Otherwise, and where it has no bounds, they are in its units."""
+    time_limit: int | None = None
+    """The actions after which the trainer cut an episode, if it is known to have."""
+    notes: tuple[str, ...] = ()
+    """What was assumed above, and how the trainer's acting differs from draws of `policy`."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Traits:
     """What an agent's outputs do not show."""
@@ -152,6 +206,8 @@ class Traits:
     """The precision of the weights in their file."""
     notes: tuple[str, ...] = ()
     """What was assumed or left out when the agent was loaded."""
+    interface: Interface | None = None
+    """What it takes to play the agent in an environment."""
 
 
 @runtime_checkable

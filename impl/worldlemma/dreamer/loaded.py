@@ -14,8 +14,8 @@ from worldlemma._core.errors import InputError
 from worldlemma.dreamer.architecture import Architecture, RewardCoding, Stack
 from worldlemma.dreamer.layers import MLP
 from worldlemma.dreamer.model import WorldModel, expectation
-from worldlemma.dreamer.policy import Action, action_distribution, output_sizes
-from worldlemma.protocols import Traits
+from worldlemma.dreamer.policy import Action, Choice, action_distribution, output_sizes
+from worldlemma.protocols import ActionPart, Interface, Traits
 
 MISFITS = (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
 """What torch raises when it is given sizes that no model has."""
@@ -48,6 +48,7 @@ class LoadedAgent(WorldModel):
     Attributes:
         stored_dtype: The precision of the world model's weights in their file.
         notes: What was assumed or left out in loading.
+        interface: What it expects of an environment. Its reader adds what the trainer did.
 
     Raises:
         InputError: If a weight is missing, left over or of the wrong shape.
@@ -61,6 +62,10 @@ class LoadedAgent(WorldModel):
         self.stored_dtype = "+".join(sorted(dtypes))
         self.notes: tuple[str, ...] = ()
         self.discount: float | None = None
+        self.interface = Interface(
+            observation=architecture.image or (architecture.vector,),
+            extras=architecture.vector if architecture.image else 0,
+        )
         self.actor: MLP | None = None
         self.critic: MLP | None = None
 
@@ -71,6 +76,8 @@ class LoadedAgent(WorldModel):
             raise InputError(f"It gives {size} action values, and the model takes {wanted}.")
         self.actor = self._head(shape.stack, sum(output_sizes(shape.actions)), weights)
         self._actor_shape = shape
+        parts = tuple(ActionPart(part.size, isinstance(part, Choice)) for part in shape.actions)
+        self.interface = replace(self.interface, actions=parts)
 
     def add_critic(self, shape: CriticShape, weights: Mapping[str, Tensor]) -> None:
         """Give the agent its values. Raises as the constructor does, and then changes nothing."""
@@ -110,7 +117,11 @@ class LoadedAgent(WorldModel):
     def traits(self) -> Traits:
         """What the outputs do not show."""
         return replace(
-            super().traits, discount=self.discount, stored_dtype=self.stored_dtype, notes=self.notes
+            super().traits,
+            discount=self.discount,
+            stored_dtype=self.stored_dtype,
+            notes=self.notes,
+            interface=self.interface,
         )
 
 

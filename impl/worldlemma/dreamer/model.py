@@ -124,6 +124,24 @@ class WorldModel(nn.Module):
         features = _in_pieces(lambda piece: self.encode(piece.to(like) / top), given)
         return features if isinstance(frames, Tensor) else features.cpu().numpy()
 
+    def observe(
+        self, memory: Tensor | None, action: Tensor, inputs: Tensor, extras: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The state (B, S) after `inputs`, drawn with torch's global generator. It is the memory.
+
+        `memory` is None where episodes begin.
+        """
+        features = self.encode(inputs)
+        if self.encoder and self.vector_encoder:
+            side = self.encode_extras(features[:, :0] if extras is None else extras)
+            assert side is not None
+            features = torch.cat([features, side], -1)
+        first = torch.full((len(inputs),), memory is None, device=inputs.device)
+        before = self.rssm.initial(len(inputs)) if memory is None else self._split(memory)
+        action = self._fit_actions(action, needed=memory is not None)
+        state, _ = self.rssm.observe(before, action, features, first, torch.default_generator)
+        return state.features, state.features
+
     def imagine(self, state: Tensor, action: Tensor) -> Tensor:
         """The state (B, S) that follows `action` (B, A), drawn with torch's global generator."""
         action = self._fit_actions(action, needed=True)

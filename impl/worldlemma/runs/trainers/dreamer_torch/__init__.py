@@ -6,13 +6,14 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from worldlemma._core.errors import InputError
 from worldlemma._core.json_lines import is_number
-from worldlemma.protocols import Encoder, Replay, Returns, Role, Setting
+from worldlemma.protocols import Encoder, Interface, Replay, Returns, Role, Setting
 from worldlemma.runs.formats.checkpoint_file import CheckpointFile
 from worldlemma.runs.logs import Log, Row, jsonl_rows
 from worldlemma.runs.replay import Arrays, Columns, Segment, chunk, first_arrays
@@ -71,7 +72,7 @@ class DreamerTorch(Trainer):
     assumable = (
         *("activation", "encoder_activation", "decoder_activation"),
         *("unimix", "classes", "cnn_sigmoid", "symlog_inputs", "vector_keys"),
-        *("dyn_mean_act", "dyn_std_act", "dyn_min_std", "discount"),
+        *("dyn_mean_act", "dyn_std_act", "dyn_min_std", "discount", "action_repeat"),
         *("actor_dist", "actor_unimix", "actor_min_std", "actor_max_std"),
     )
 
@@ -174,10 +175,34 @@ class DreamerTorch(Trainer):
             stored, example = contents.parameters(file), first_arrays(self._episodes)
             columns = self._columns(stored, example).sized(example)
             assumed = Settings({**settled, **self._supplied}, "assume")
-            return translate(file, stored, assumed, classes, columns)
+            agent = translate(file, stored, assumed, classes, columns)
+            agent.interface = self._interface(agent.interface, columns)
+            return agent
 
         settled = cache(lambda: self._settle(checkpoints, lambda file: build(file, {})))
         return lambda path: build(CheckpointFile(path), settled())
+
+    def _interface(self, model: Interface, columns: Columns) -> Interface:
+        notes = ["dreamerv3-torch draws actions while it trains, and evaluates the likeliest."]
+        repeat = self.assumed.count("action_repeat", self._logged_repeat, most=10**6)
+        if not repeat:
+            notes.append("The action repeat is taken to be 1. Supply action_repeat if it was not.")
+        return replace(
+            model,
+            reward_key=_OBSERVED_REWARD if _OBSERVED_REWARD in columns.vectors else None,
+            action_repeat=repeat or 1,
+            notes=tuple(notes),
+        )
+
+    @cached_property
+    def _logged_repeat(self) -> int:
+        """Its steps count frames, and its replay's size actions. 0 if the log does not show it."""
+        with suppress(InputError):
+            for row in jsonl_rows(self.folder / _LOG):
+                if row["step"] and is_number(size := row.get("dataset_size")) and size > 0:
+                    frames: float = row["step"] / size
+                    return round(frames) if abs(frames - round(frames)) < 0.1 else 0
+        return 0
 
     def _settle(
         self, checkpoints: Sequence[Saved], build: Callable[[CheckpointFile], WorldModel]

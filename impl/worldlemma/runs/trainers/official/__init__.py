@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import islice, product
 from pathlib import Path
@@ -172,9 +173,18 @@ class Official(Trainer):
             images = (k for k in shapes if len(shapes[k]) == 3 and not _BOOKKEEPING.fullmatch(k))
             spaces = Spaces(columns, shapes, tuple(k for k in images if _matches(pattern, k)))
             if self.name == "dreamerv3-2023":
-                return weights_2023.translate(path, stored, self.config, spaces)
-            sizes, older = self._image_sizes(), self.name == "dreamerv3-2024"
-            return weights_blocks.translate(path, stored, self.config, spaces, sizes, older)
+                agent = weights_2023.translate(path, stored, self.config, spaces)
+            else:
+                sizes, older = self._image_sizes(), self.name == "dreamerv3-2024"
+                agent = weights_blocks.translate(path, stored, self.config, spaces, sizes, older)
+            clipped = "The trainer gave the model only the sign of each reward (clip_reward)."
+            agent.interface = replace(
+                agent.interface,
+                action_repeat=self.log_scale,
+                time_limit=self.config.count("wrapper.length", 0, most=2**62) or None,
+                notes=(clipped,) * self._env.get("clip_reward", bool, False),
+            )
+            return agent
 
         return load
 

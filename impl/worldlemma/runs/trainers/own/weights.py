@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,7 @@ def _load(architecture: Architecture, config: Settings, file: Path) -> LoadedAge
         raise InputError(
             f"Cannot load {file}: no model has the sizes in {DESCRIPTION}. Restore it from a copy."
         ) from error
+    agent.interface = replace(agent.interface, padded_frames=True)
     if actor := _under(weights, "behaviour.actor."):
         with agent.optional("actor"):
             choice = Choice(architecture.actions, _ACTOR_UNIMIX)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from worldlemma.dreamer.architecture import Gaussian, Style
 from worldlemma.dreamer.loaded import LoadedAgent
 from worldlemma.dreamer.policy import Action, Choice, Control
+from worldlemma.protocols import Interface
 from worldlemma.runs.formats.checkpoint_file import CheckpointFile
 from worldlemma.runs.replay import Columns
 from worldlemma.runs.settings import Settings
@@ -74,7 +75,22 @@ def translate(file: CheckpointFile, config: Settings, columns: Columns) -> Loade
             agent.discount = config.get("algo.gamma", float)
             part = _head("", config.under("algo.critic"))
             add_critic(agent, critic, part, "symlog_bins", stoch_first=True)
+    agent.interface = _interface(agent.interface, config.under("env"), vectors)
     return agent
+
+
+def _interface(model: Interface, env: Settings, vectors: tuple[str, ...]) -> Interface:
+    """Of its environments, only DeepMind Control's rescales actions. DreamerV3 stacks no frames."""
+    squashed = "SheepRL trained the model on the tanh of each reward (env.clip_rewards)."
+    limit = env.get("max_episode_steps", int, 0)
+    return replace(
+        model,
+        reward_key="reward" if "reward" in vectors else None,
+        action_repeat=max(env.get("action_repeat", int, 1), 1),
+        unit_actions=env.get("wrapper._target_", str, "").endswith("DMCWrapper"),
+        time_limit=limit if limit > 0 else None,
+        notes=(squashed,) * env.get("clip_rewards", bool, False),
+    )
 
 
 def _section(file: CheckpointFile, name: str) -> Filing:
