@@ -4,6 +4,7 @@
 the same environment.
 """
 
+from worldlemma.envs.distractors import Distracted, Distractors
 from worldlemma.envs.evaluation import Policy, Rollout, evaluate, random_rollouts
 from worldlemma.envs.floors import constant_floor, random_floor, search_constant_action
 from worldlemma.envs.linear import LinearGaussianEnv, LinearSystem
@@ -12,6 +13,8 @@ from worldlemma.envs.wrappers import NoisyObservation, NoisyReward
 
 __all__ = [
     "CONTROL_TASKS",
+    "Distracted",
+    "Distractors",
     "LinearGaussianEnv",
     "LinearSystem",
     "NoisyObservation",

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from worldlemma._core.errors import InputError
+from worldlemma.envs.distractors import DistractorsLike
 from worldlemma.envs.tasks import make_env
 from worldlemma.envs.wrappers import Env
 
@@ -41,17 +42,25 @@ def _episode_seeds(seed: int, episodes: int) -> list[int]:
 
 
 def evaluate(
-    policy: Policy, task: str, *, noise: ArrayLike = 0.0, episodes: int = 10, seed: int = 0
+    policy: Policy,
+    task: str,
+    *,
+    noise: ArrayLike = 0.0,
+    distractors: DistractorsLike = None,
+    episodes: int = 10,
+    seed: int = 0,
 ) -> NDArray[np.float64]:
     """The clean return of each episode, earned from observations with noise of this level.
 
-    One seed gives the same starting states and the same noise to every policy.
+    One seed gives the same starting states, noise and distractors to every policy.
     """
     seeds = _episode_seeds(seed, episodes)
     returns: list[float] = []
     with ExitStack() as stack:
         envs = [
-            stack.enter_context(make_env(task, noise=noise, reward_noise=0.0))
+            stack.enter_context(
+                make_env(task, noise=noise, reward_noise=0.0, distractors=distractors)
+            )
             for _ in seeds[:_SIDE_BY_SIDE]
         ]
         for start in range(0, episodes, _SIDE_BY_SIDE):

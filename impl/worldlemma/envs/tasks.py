@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import gymnasium
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from worldlemma._core.errors import InputError
 from worldlemma.envs.bullet import BulletRobot
+from worldlemma.envs.distractors import Distractors, DistractorsLike, with_distractors
 from worldlemma.envs.linear import LinearGaussianEnv
 from worldlemma.envs.pendulum import PendulumEnv
 from worldlemma.envs.wrappers import Env, KeepChannels, NoisyObservation, NoisyReward
@@ -71,7 +72,12 @@ def body_of(task: str) -> str | None:
 
 
 def make_env(
-    task: str, *, noise: ArrayLike = 0.0, reward_noise: float | None = None, **options: Any
+    task: str,
+    *,
+    noise: ArrayLike = 0.0,
+    reward_noise: float | None = None,
+    distractors: DistractorsLike = None,
+    **options: Any,
 ) -> Env:
     """A task with its time limit and noise.
 
@@ -81,11 +87,18 @@ def make_env(
         noise: Standard deviation of the observation noise: one value or one per channel.
         reward_noise: That of the reward noise. By default `noise`, as in the CSR-ADM paper,
             or 0 when `noise` is given per channel.
+        distractors: Channels to add that do not matter: a `Distractors`, or a dictionary of its
+            fields. They get the observation noise too.
         options: For `gymnasium.make`: `render_mode`, `max_episode_steps`, or LinearGaussian's
             `system`.
     """
     if task in _TASKS:
         options |= {"noise": noise, "reward_noise": reward_noise}
+        if distractors is not None:
+            # As a dictionary, so that Gymnasium can write the spec as JSON.
+            options["distractors"] = (
+                asdict(distractors) if isinstance(distractors, Distractors) else distractors
+            )
         return gymnasium.make(f"worldlemma/{task}-v0", **options)
     advice = _BULLET_ADVICE if "BulletEnv" in task else ""
     if task.capitalize() in PIXEL_TASKS:
@@ -99,7 +112,7 @@ def make_env(
         env = gymnasium.make(task, **options)
     except (gymnasium.error.Error, ImportError) as error:
         raise InputError(f"Gymnasium cannot make {task}: {error}{advice}") from error
-    noisy = _add_noise(env, noise, reward_noise)
+    noisy = _add_noise(with_distractors(env, distractors), noise, reward_noise)
     if env.spec is None or env.spec.max_episode_steps is None:
         raise InputError(f"{task} has no time limit. Register it with max_episode_steps.")
     return noisy
@@ -111,7 +124,13 @@ def _add_noise(env: Env, noise: ArrayLike, reward_noise: Any) -> Env:
     return NoisyReward(NoisyObservation(env, noise), reward_noise)
 
 
-def _build(task: str, noise: Any = 0.0, reward_noise: float | None = None, **options: Any) -> Env:
+def _build(
+    task: str,
+    noise: Any = 0.0,
+    reward_noise: float | None = None,
+    distractors: DistractorsLike = None,
+    **options: Any,
+) -> Env:
     """Gymnasium's entry point to every control task."""
     entry = _TASKS[task]
     env: Env
@@ -129,7 +148,7 @@ def _build(task: str, noise: Any = 0.0, reward_noise: float | None = None, **opt
             )
     if entry.channels is not None:
         env = KeepChannels(env, entry.channels)
-    return _add_noise(env, noise, reward_noise)
+    return _add_noise(with_distractors(env, distractors), noise, reward_noise)
 
 
 # Gymnasium reads this from the entry point, and then provides "rgb_array_list" and "human" itself.

@@ -6,6 +6,7 @@ None of them passes a clean or hidden value on, whether as an attribute or in `i
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -18,8 +19,16 @@ from worldlemma._core.errors import InputError
 
 Env = gymnasium.Env[Any, Any]
 
-# One seed feeds the task and both noises. These keys keep the three streams independent.
-_OBSERVATION_STREAM, _REWARD_STREAM = 1, 2
+
+class Stream(IntEnum):
+    """One seed feeds the task and its wrappers. These keys keep their streams independent."""
+
+    OBSERVATION = 1
+    REWARD = 2
+    DISTRACTORS = 3
+
+    def seeded(self, seed: int | None) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(self.value,)))
 
 
 def checked_noise(std: ArrayLike, channels: int = 1) -> NDArray[np.float64]:
@@ -34,11 +43,8 @@ def checked_noise(std: ArrayLike, channels: int = 1) -> NDArray[np.float64]:
     return levels
 
 
-def _stream(seed: int | None, key: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(key,)))
-
-
-def _vector_space(env: Env) -> Box:
+def vector_space(env: Env) -> Box:
+    """The observation space, which must be that of a vector."""
     space = env.observation_space
     if not isinstance(space, Box) or len(space.shape) != 1:
         raise InputError(
@@ -52,9 +58,9 @@ class KeepChannels(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstructo
     """Show only some channels of a vector observation."""
 
     def __init__(self, env: Env, channels: Sequence[int]) -> None:
-        RecordConstructorArgs.__init__(self, channels=channels)
+        RecordConstructorArgs.__init__(self, channels=list(channels))
         gymnasium.ObservationWrapper.__init__(self, env)
-        space = _vector_space(env)
+        space = vector_space(env)
         self._channels = np.asarray(channels)
         self.observation_space = Box(space.low[self._channels], space.high[self._channels])
 
@@ -72,16 +78,16 @@ class NoisyObservation(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstr
     def __init__(self, env: Env, std: ArrayLike) -> None:
         RecordConstructorArgs.__init__(self, std=std)
         gymnasium.ObservationWrapper.__init__(self, env)
-        shape = _vector_space(env).shape
+        shape = vector_space(env).shape
         self._std = checked_noise(std, shape[0])
-        self._noise = _stream(None, _OBSERVATION_STREAM)
+        self._noise = Stream.OBSERVATION.seeded(None)
         self.observation_space = Box(-np.inf, np.inf, shape, np.float32)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
-            self._noise = _stream(seed, _OBSERVATION_STREAM)
+            self._noise = Stream.OBSERVATION.seeded(seed)
         return super().reset(seed=seed, options=options)
 
     def observation(self, observation: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -96,13 +102,13 @@ class NoisyReward(gymnasium.RewardWrapper[Any, Any], RecordConstructorArgs):
         RecordConstructorArgs.__init__(self, std=std)
         gymnasium.RewardWrapper.__init__(self, env)
         self._std = float(checked_noise(std)[0])
-        self._noise = _stream(None, _REWARD_STREAM)
+        self._noise = Stream.REWARD.seeded(None)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
-            self._noise = _stream(seed, _REWARD_STREAM)
+            self._noise = Stream.REWARD.seeded(seed)
         return super().reset(seed=seed, options=options)
 
     def reward(self, reward: SupportsFloat) -> float:
