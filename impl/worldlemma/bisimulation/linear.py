@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from worldlemma._core.compilation import compiled
 from worldlemma.bisimulation.checks import Floats, Integers
-from worldlemma.bisimulation.compilation import compiled
 
 _SWEEPS = 60
 _KRYLOV_STEPS = 20

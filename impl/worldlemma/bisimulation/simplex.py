@@ -18,8 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from worldlemma._core.compilation import compiled, subroutine
 from worldlemma.bisimulation.checks import Floats, Integers
-from worldlemma.bisimulation.compilation import compiled, subroutine
 
 TOTAL_MASS = 2**62
 """The integer mass that stands for probability 1."""

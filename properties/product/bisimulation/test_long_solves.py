@@ -85,7 +85,7 @@ def test_the_limit_of_a_control_group_is_respected(tmp_path, monkeypatch, line, 
     ],
 )
 def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path, monkeypatch, suffix, damage):
-    source = "from worldlemma.bisimulation.compilation import compiled\n"
+    source = "from worldlemma._core.compilation import compiled\n"
     (tmp_path / "kernel.py").write_text(source + "@compiled\ndef triple(x):\n    return 3 * x\n")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("numba.config.CACHE_DIR", "")

@@ -56,7 +56,18 @@ def compiled(function: Function) -> Function:
     read-only. It notices edits to one file only, so compiled functions that call each other
     must share a module.
     """
-    dispatcher = numba.njit(function, **_OPTIONS)
+    return _cached(function, numba.njit(function, **_OPTIONS))
+
+
+def vectorised(function: Function) -> Function:
+    """As `compiled`, but sums may be reordered, so that they run several terms at a time.
+
+    NaN and infinity keep their meaning, and the order is the same in every call.
+    """
+    return _cached(function, numba.njit(function, **_OPTIONS, fastmath={"reassoc", "contract"}))
+
+
+def _cached(function: Function, dispatcher: Any) -> Function:
     with suppress(RuntimeError):  # nowhere to write, so every process compiles afresh
         dispatcher._cache = _Cache(function)  # as cache=True would, with numba's own class
     return cast(Function, dispatcher)
