@@ -9,12 +9,13 @@ from worldlemma.envs.evaluation import Policy, Rollout, evaluate, random_rollout
 from worldlemma.envs.floors import constant_floor, random_floor, search_constant_action
 from worldlemma.envs.linear import LinearGaussianEnv, LinearSystem
 from worldlemma.envs.tasks import CONTROL_TASKS, make_env, register_tasks
-from worldlemma.envs.wrappers import NoisyObservation, NoisyReward
+from worldlemma.envs.wrappers import FaultyObservation, NoisyObservation, NoisyReward
 
 __all__ = [
     "CONTROL_TASKS",
     "Distracted",
     "Distractors",
+    "FaultyObservation",
     "LinearGaussianEnv",
     "LinearSystem",
     "NoisyObservation",

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from worldlemma._core.errors import InputError
-from worldlemma.envs.distractors import DistractorsLike
 from worldlemma.envs.tasks import make_env
 from worldlemma.envs.wrappers import Env
 
@@ -46,21 +45,20 @@ def evaluate(
     task: str,
     *,
     noise: ArrayLike = 0.0,
-    distractors: DistractorsLike = None,
     episodes: int = 10,
     seed: int = 0,
+    **options: Any,
 ) -> NDArray[np.float64]:
     """The clean return of each episode, earned from observations with noise of this level.
 
-    One seed gives the same starting states, noise and distractors to every policy.
+    One seed gives the same starting states, noise and distractors to every policy. `options`
+    go to `make_env`: `distractors`, `spikes` and `gaps` among them.
     """
     seeds = _episode_seeds(seed, episodes)
     returns: list[float] = []
     with ExitStack() as stack:
         envs = [
-            stack.enter_context(
-                make_env(task, noise=noise, reward_noise=0.0, distractors=distractors)
-            )
+            stack.enter_context(make_env(task, noise=noise, reward_noise=0.0, **options))
             for _ in seeds[:_SIDE_BY_SIDE]
         ]
         for start in range(0, episodes, _SIDE_BY_SIDE):
@@ -114,7 +112,7 @@ def random_rollouts(
     go to `make_env`.
     """
     seeds = _episode_seeds(seed, episodes)
-    twin_options = options | {"reward_noise": 0.0}
+    twin_options = options | {"reward_noise": 0.0, "spikes": 0.0, "gaps": 0.0}
     with (
         closing(make_env(task, noise=noise, **options)) as env,
         closing(make_env(task, **twin_options)) as twin,

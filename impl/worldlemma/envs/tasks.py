@@ -14,7 +14,13 @@ from worldlemma.envs.bullet import BulletRobot
 from worldlemma.envs.distractors import Distractors, DistractorsLike, with_distractors
 from worldlemma.envs.linear import LinearGaussianEnv
 from worldlemma.envs.pendulum import PendulumEnv
-from worldlemma.envs.wrappers import Env, KeepChannels, NoisyObservation, NoisyReward
+from worldlemma.envs.wrappers import (
+    Env,
+    FaultyObservation,
+    KeepChannels,
+    NoisyObservation,
+    NoisyReward,
+)
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,8 @@ def make_env(
     noise: ArrayLike = 0.0,
     reward_noise: float | None = None,
     distractors: DistractorsLike = None,
+    spikes: float = 0.0,
+    gaps: float = 0.0,
     **options: Any,
 ) -> Env:
     """A task with its time limit and noise.
@@ -89,11 +97,13 @@ def make_env(
             or 0 when `noise` is given per channel.
         distractors: Channels to add that do not matter: a `Distractors`, or a dictionary of its
             fields. They get the observation noise too.
+        spikes: The chance that a reading is off by 2 to 8.
+        gaps: The chance that it is missing, and so NaN.
         options: For `gymnasium.make`: `render_mode`, `max_episode_steps`, or LinearGaussian's
             `system`.
     """
     if task in _TASKS:
-        options |= {"noise": noise, "reward_noise": reward_noise}
+        options |= {"noise": noise, "reward_noise": reward_noise, "spikes": spikes, "gaps": gaps}
         if distractors is not None:
             # As a dictionary, so that Gymnasium can write the spec as JSON.
             options["distractors"] = (
@@ -112,16 +122,19 @@ def make_env(
         env = gymnasium.make(task, **options)
     except (gymnasium.error.Error, ImportError) as error:
         raise InputError(f"Gymnasium cannot make {task}: {error}{advice}") from error
-    noisy = _add_noise(with_distractors(env, distractors), noise, reward_noise)
+    noisy = _spoiled(with_distractors(env, distractors), noise, reward_noise, spikes, gaps)
     if env.spec is None or env.spec.max_episode_steps is None:
         raise InputError(f"{task} has no time limit. Register it with max_episode_steps.")
     return noisy
 
 
-def _add_noise(env: Env, noise: ArrayLike, reward_noise: Any) -> Env:
+def _spoiled(env: Env, noise: ArrayLike, reward_noise: Any, spikes: float, gaps: float) -> Env:
     if reward_noise is None:
         reward_noise = 0.0 if np.iterable(noise) else noise
-    return NoisyReward(NoisyObservation(env, noise), reward_noise)
+    env = NoisyObservation(env, noise)
+    return NoisyReward(
+        FaultyObservation(env, spikes, gaps) if spikes or gaps else env, reward_noise
+    )
 
 
 def _build(
@@ -129,6 +142,8 @@ def _build(
     noise: Any = 0.0,
     reward_noise: float | None = None,
     distractors: DistractorsLike = None,
+    spikes: float = 0.0,
+    gaps: float = 0.0,
     **options: Any,
 ) -> Env:
     """Gymnasium's entry point to every control task."""
@@ -148,7 +163,7 @@ def _build(
             )
     if entry.channels is not None:
         env = KeepChannels(env, entry.channels)
-    return _add_noise(with_distractors(env, distractors), noise, reward_noise)
+    return _spoiled(with_distractors(env, distractors), noise, reward_noise, spikes, gaps)
 
 
 # Gymnasium reads this from the entry point, and then provides "rgb_array_list" and "human" itself.

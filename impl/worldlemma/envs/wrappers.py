@@ -1,4 +1,4 @@
-"""Wrappers that hide part of the state and add seeded Gaussian noise.
+"""Wrappers that hide part of the state and add seeded noise and faults.
 
 None of them passes a clean or hidden value on, whether as an attribute or in `info`.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
+from numbers import Real
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -19,6 +20,8 @@ from worldlemma._core.errors import InputError
 
 Env = gymnasium.Env[Any, Any]
 
+_SPIKE_SIZES = 2.0, 8.0
+
 
 class Stream(IntEnum):
     """One seed feeds the task and its wrappers. These keys keep their streams independent."""
@@ -26,6 +29,7 @@ class Stream(IntEnum):
     OBSERVATION = 1
     REWARD = 2
     DISTRACTORS = 3
+    FAULTS = 4
 
     def seeded(self, seed: int | None) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(self.value,)))
@@ -93,6 +97,38 @@ class NoisyObservation(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstr
     def observation(self, observation: NDArray[np.float32]) -> NDArray[np.float32]:
         noise = self._std * self._noise.standard_normal(len(self._std))
         return (observation + noise).astype(np.float32)
+
+
+class FaultyObservation(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
+    """Spoil single readings, each independently of the rest. Seeded as `NoisyObservation` is.
+
+    Args:
+        env: Observes a vector.
+        spikes: The chance that a reading is off by 2 to 8, up or down.
+        gaps: The chance that it is missing, and so NaN.
+    """
+
+    def __init__(self, env: Env, spikes: float = 0.0, gaps: float = 0.0) -> None:
+        RecordConstructorArgs.__init__(self, spikes=spikes, gaps=gaps)
+        gymnasium.ObservationWrapper.__init__(self, env)
+        for name, chance in (("spikes", spikes), ("gaps", gaps)):
+            if not (isinstance(chance, Real) and 0 <= float(chance) < 1):
+                raise InputError(f"{name} is {chance!r}. Give a chance, from 0 to below 1.")
+        self._spikes, self._gaps, self._random = spikes, gaps, Stream.FAULTS.seeded(None)
+        self.observation_space = Box(-np.inf, np.inf, vector_space(env).shape, np.float32)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._random = Stream.FAULTS.seeded(seed)
+        return super().reset(seed=seed, options=options)
+
+    def observation(self, observation: NDArray[np.float32]) -> NDArray[np.float32]:
+        spiked, missing, size, sign = self._random.random((4, len(observation)))
+        heights = np.copysign(np.interp(size, (0, 1), _SPIKE_SIZES), sign - 0.5)
+        shown = observation + heights * (spiked < self._spikes)
+        return np.where(missing < self._gaps, np.nan, shown).astype(np.float32)
 
 
 class NoisyReward(gymnasium.RewardWrapper[Any, Any], RecordConstructorArgs):

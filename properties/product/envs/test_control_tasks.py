@@ -75,6 +75,17 @@ def test_noise_has_the_stated_size_and_is_independent():
     np.testing.assert_allclose(with_previous.T @ with_previous / len(noise), np.eye(6), atol=0.1)
 
 
+def test_spikes_and_gaps_come_at_the_stated_rates_and_spare_the_other_readings():
+    rollouts = random_rollouts("LinearGaussian", episodes=15, spikes=0.1, gaps=0.2)
+    errors = np.concatenate([r.observations - r.clean_observations for r in rollouts]).ravel()
+    present = errors[~np.isnan(errors)]
+    spikes = present[present != 0]
+    # 3000 readings: four standard errors are 0.03 and 0.025.
+    assert len(present) / len(errors) == pytest.approx(0.8, abs=0.03)
+    assert len(spikes) / len(present) == pytest.approx(0.1, abs=0.025)
+    assert [abs(spikes).min(), -spikes.min(), spikes.max()] == pytest.approx([2, 8, 8], abs=0.3)
+
+
 def test_noise_does_not_echo_the_tasks_own_random_numbers():
     rollouts = random_rollouts("LinearGaussian", episodes=200, noise=1.0, max_episode_steps=1)
     start = np.array([r.clean_observations[0] for r in rollouts])
@@ -155,6 +166,7 @@ def test_every_body_can_be_told_not_to_render(task):
         ("FrozenLake-v1", {}, "one-dimensional Box"),
         ("LinearGaussian", {"system": np.eye(2)}, "LinearSystem"),
         ("Pendulum-P", {"noise": [0.1, [0.1]]}, "one per channel"),
+        ("Pendulum-P", {"gaps": 1}, "gaps is 1. Give a chance"),
         ("Pendulum-P", {"noise": -0.1}, "0 or more"),
         ("Pendulum-P", {"noise": float("nan")}, "0 or more"),
         ("Pendulum-P", {"noise": [0.1, 0.1, 0.1]}, "or 2: one per channel"),
