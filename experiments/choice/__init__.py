@@ -1,0 +1,1 @@
+"""Can an audit choose a checkpoint? See docs/studies/choice.md."""

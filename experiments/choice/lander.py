@@ -1,0 +1,101 @@
+"""The world model of nsmoly/LunarLander_RSSM, as `worldlemma.protocols` asks for it.
+
+A state is the memory h beside the Gaussian latent z. The layers have the checkpoints' names.
+"""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Normal
+
+from worldlemma.protocols import Trace
+
+MOTION, LEGS, ACTIONS = 6, 2, 4
+
+
+def mlp(inputs: int, width: int, outputs: int | None = None) -> nn.Sequential:
+    layers = nn.Sequential()
+    for size in (inputs, width):
+        layers.extend([nn.Linear(size, width), nn.LayerNorm(width), nn.SiLU()])
+    return layers.append(nn.Linear(width, outputs)) if outputs else layers
+
+
+def gaussian(outputs: Tensor) -> Normal:
+    mean, log_deviation = outputs.chunk(2, -1)
+    return Normal(mean, log_deviation.clamp(-5, 2).exp(), validate_args=False)
+
+
+class Lander(nn.Module):
+    def __init__(self, width: int = 256, latent: int = 16) -> None:
+        super().__init__()
+        self.sizes = [width, latent]
+        self.obs_encoder = mlp(MOTION + LEGS, width)
+        self.gru = nn.GRUCell(latent + ACTIONS, width)
+        self.prior_net = mlp(width, width, 2 * latent)
+        self.post_net = mlp(2 * width, width, 2 * latent)
+        self.decoder_backbone = mlp(width + latent, width)
+        self.physics_head = nn.Linear(width, MOTION)
+        self.contact_head = nn.Linear(width, LEGS)
+        self.done_head = nn.Linear(width, 1)
+        self.reward_head = mlp(width + latent, width, 1)
+
+    def remember(self, state: Tensor, action: Tensor) -> Tensor:
+        """The next h."""
+        h, z = state.split(self.sizes, -1)
+        return self.gru.forward(torch.cat([z, action], -1), h)
+
+    def believe(self, inputs: Tensor, h: Tensor) -> Normal:
+        """The posterior of z."""
+        return gaussian(self.post_net(torch.cat([h, self.encode(inputs)], -1)))
+
+    # The audit calls the rest.
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        return self.obs_encoder.forward(inputs)
+
+    def posterior(self, inputs: Tensor, context: Tensor) -> Tensor:
+        return self.believe(inputs, context).mean
+
+    def trace(self, inputs: Tensor, actions: Tensor, rewards: Tensor, is_first: Tensor) -> Trace:
+        state, steps = inputs.new_zeros(len(inputs), sum(self.sizes)), []
+        for t in range(inputs.shape[1]):
+            kept = ~is_first[:, t, None]  # an episode starts from no state and no action
+            h = self.remember(state * kept, actions[:, t] * kept)
+            state = torch.cat([h, self.believe(inputs[:, t], h).rsample()], -1)
+            steps.append(state)
+        states = torch.stack(steps, 1)
+        h, _ = states.split(self.sizes, -1)
+        posterior, prior = self.believe(inputs, h), gaussian(self.prior_net(h))
+        return Trace(
+            context=h,
+            posterior=posterior.mean,
+            prior=prior.mean,
+            reconstruction=self.decode(states),
+            reward=self.predict_reward(states),
+            state=states,
+            beliefs=(posterior, prior),
+        )
+
+    def imagine(self, state: Tensor, action: Tensor) -> Tensor:
+        h = self.remember(state, action)
+        return torch.cat([h, gaussian(self.prior_net(h)).rsample()], -1)
+
+    def decode(self, state: Tensor) -> Tensor:
+        features = self.decoder_backbone(state)
+        return torch.cat([self.physics_head(features), self.contact_head(features).sigmoid()], -1)
+
+    def predict_reward(self, state: Tensor) -> Tensor:
+        return self.reward_head.forward(state)[..., 0]
+
+    def predict_continuation(self, state: Tensor) -> Tensor:
+        return torch.sigmoid(-self.done_head(self.decoder_backbone(state)))[..., 0]
+
+
+def load(path: Path) -> Lander:
+    weights = torch.load(path, map_location="cpu", weights_only=True)
+    weights = {name.removeprefix("rssm."): value for name, value in weights.items()}
+    width, latent = weights["gru.weight_hh"].shape[1], weights["gru.weight_ih"].shape[1] - ACTIONS
+    model = Lander(width, latent)
+    model.load_state_dict(weights)
+    return model
