@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from torch.distributions import Bernoulli, Categorical, kl_divergence
 from torch.nn.utils import parameters_to_vector
 
+from worldlemma.dreamer import losses
 from worldlemma.dreamer.agent import Agent
 from worldlemma.dreamer.config import PRESETS
 from worldlemma.dreamer.layers import symlog
@@ -306,3 +307,42 @@ def test_updates_replay_train_ratio_steps_for_each_one_collected(step, prefill, 
     config = replace(CONFIG, prefill=prefill, train_ratio=ratio)
     owed = ratio * max(0, step - max(prefill, B * T))  # each environment needs a whole clip
     assert owed - B * T < config.updates_due(step) * B * T <= owed
+
+
+def test_an_agent_starts_with_a_uniform_policy_no_values_and_weights_that_its_seed_fixes():
+    def untrained(seed):
+        config = replace(CONFIG, seed=seed)
+        return Agent(config.model.architecture(VECTOR, A), config, torch.device("cpu"))
+
+    agent, features = untrained(0), torch.linspace(-2, 3, 24)
+    behaviour = agent.behaviour
+    assert behaviour.policy(features).tolist() == close([1 / A] * A)
+    assert value(behaviour.critic, features) == behaviour.spread == 0
+    assert agent.optimiser.defaults["betas"] == (0.9, 0.99)
+    assert torch.equal(
+        *map(
+            parameters_to_vector,
+            (behaviour.critic.parameters(), behaviour.slow_critic.parameters()),
+        )
+    )
+    for part in ("world_model", "behaviour"):
+        same, again, other = (
+            parameters_to_vector(each.get_submodule(part).parameters())
+            for each in (agent, untrained(0), untrained(1))
+        )
+        assert torch.equal(same, again)
+        assert not torch.equal(same, other)
+
+
+@pytest.mark.parametrize("form", ["printed", "corrected"])
+def test_the_penalty_is_taken_on_the_embeddings_and_the_entropy_on_the_imagined_policy(form):
+    agent, clips = (
+        new_agent(0, tc_weight=1.0, tc_form=form, horizon=1, imagine_every=1),
+        new_clips(0),
+    )
+    states, _ = filtered(agent.world_model, clips, same_noise(agent))
+    found = agent.losses(clips)
+    embeddings = agent.world_model.encode(torch.tensor(clips["observation"]).flatten(0, 1))
+    assert found["tc"].item() == close(getattr(losses, f"{form}_tc_penalty")(embeddings).item())
+    entropy = Categorical(agent.behaviour.policy(states.features)).entropy().mean()
+    assert found["entropy"].item() == close(entropy.item())
