@@ -19,17 +19,19 @@ from worldlemma.csr.filter.online import lesson
 if TYPE_CHECKING:
     from worldlemma.agents.settings import TrainConfig
 
-# The filter's options that each ablation changes. "memory" still trains the observation denoiser,
-# whose loss is what teaches the memory, but the policy is not shown its output.
+# The filter's options that each ablation changes. Each lacks both uses of bisimulation: dropping
+# distractors, and the metric loss. "memory" still trains the observation denoiser, whose loss is
+# what teaches the memory, but the policy is not shown its output.
+_NO_BISIMULATION = {"bisimulation": False, "drop_distractors": False}
 _ABLATIONS: dict[str, dict[str, Any]] = {
-    "no-bisimulation": {"bisimulation": False},
+    "no-bisimulation": _NO_BISIMULATION,
     "reward-denoising": {
-        "bisimulation": False,
+        **_NO_BISIMULATION,
         "denoise_observations": False,
         "features": ("observation",),
     },
-    "observation-denoising": {"bisimulation": False, "features": ("observation",)},
-    "memory": {"bisimulation": False, "features": ("memory",)},
+    "observation-denoising": {**_NO_BISIMULATION, "features": ("observation",)},
+    "memory": {**_NO_BISIMULATION, "features": ("memory",)},
 }
 _KEEP_NOISY_REWARDS = ("observation-denoising", "memory")
 
@@ -44,6 +46,10 @@ def _filter_options(config: TrainConfig) -> dict[str, Any]:
         "seed": config.seed_for("front end"),
         "features": settings.features,
         "guarded": settings.guarded is not False,
+        "bisimulation": settings.metric_loss or "causal" in settings.features or config.as_printed,
+        "drop_distractors": settings.drop_distractors,
+        "denoise_dropped": False,  # the policy never sees it
+        "recall_cues": settings.recall_cues,
         "score": settings.score,
         "memory_dim": settings.memory_dim,
         "hidden_dim": settings.hidden_dim,
@@ -70,7 +76,7 @@ class CausalFrontEnd(FrontEnd):
         options = _filter_options(config)
         self._settings = config.filter
         self.filter = CausalStateFilter(observation_dim, action_dim, device=device, **options)
-        self.feature_dim, self.network = self.filter.feature_dim, self.filter.model
+        self.feature_dim, self.network = self.filter.feature_dim, self.filter.active
         self.anticipates, self.learns_state = True, config.method != "reward-denoising"
 
     def step(
@@ -117,6 +123,7 @@ class CausalFrontEnd(FrontEnd):
             first_updates=self._settings.first_updates,
             updates_per_step=self._settings.updates_per_step,
         )
+        self.network = self.filter.active
         return {f"filter/{name}_loss": loss for name, loss in losses.items()}
 
     def tensors(self) -> dict[str, Tensor]:
@@ -125,4 +132,4 @@ class CausalFrontEnd(FrontEnd):
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         content = tensors["filter"].numpy().tobytes()
         self.filter = CausalStateFilter.from_bytes(content, device=self.filter.device, strict=False)
-        self.network = self.filter.model
+        self.network = self.filter.active

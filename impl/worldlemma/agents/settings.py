@@ -47,6 +47,10 @@ class FilterSettings:
     """What csr-adm shows the policy. "causal" is the bisimulation code."""
     guarded: bool | None = None
     """False leaves out the sensor model and the guard. A resumed run keeps its own filter."""
+    drop_distractors: bool = True
+    recall_cues: bool = True
+    metric_loss: bool = False
+    """Whether csr-adm learns the bisimulation code even if the policy is not shown it."""
     score: Literal["mixture", "mlp", "unet"] | None = None
     memory_dim: Width = 64
     hidden_dim: Width = 64

@@ -22,7 +22,7 @@ from worldlemma.csr.diffusion.asynchronous import SCHEDULE, AsynchronousDiffusio
 from worldlemma.csr.sensors.survey import KINDS, Sensors
 from worldlemma.csr.units import Units
 
-FORMAT = 2
+FORMAT = 3
 MAX_BYTES = 2**31
 
 

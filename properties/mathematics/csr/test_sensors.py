@@ -244,7 +244,7 @@ def test_training_and_stepping_use_one_model(guarded):
     )
     model.lstm.register_forward_hook(lambda _, __, y: seen.append(y[0][0]))
     episode = Episode(readings[0], actions[0], np.zeros(12), times=times[0])
-    batch = causal._learner._batch(stack([episode]))
+    batch = causal._focus._whole._batch(stack([episode]))
     with torch.no_grad():
         model.losses(batch, torch.Generator())
         memory, context = seen

@@ -27,17 +27,19 @@ from worldlemma.csr.diffusion.networks import seeded_weights
 from worldlemma.csr.episodes import Episode, Windows, action_vectors, as_episodes, checked
 from worldlemma.csr.filter.corrected import CorrectedModel
 from worldlemma.csr.filter.experience import Experience, FilterWarning
+from worldlemma.csr.filter.focus import Focus
 from worldlemma.csr.filter.health import CollapseWarning, Health, assess
-from worldlemma.csr.filter.learner import Learner
+from worldlemma.csr.filter.model import Model, Quick
 from worldlemma.csr.filter.printed import PrintedModel
 from worldlemma.csr.filter.replaying import Replayed, replay_episodes, representation
 from worldlemma.csr.filter.settings import Settings
 from worldlemma.csr.filter.spaces import Layout
-from worldlemma.csr.filter.stepping import Stepper
 from worldlemma.csr.sensors.survey import Channel, warn_of_unclear
 from worldlemma.csr.training import learning
 
 _UPDATES_BEFORE_JUDGING = 100  # the codes begin near zero, which is not a collapse
+_BEFORE_THE_SETTING = {"guarded": False, "drop_distractors": False, "recall_cues": False}
+"""How a filter behaved whose file is older than these settings."""
 
 
 class Step(NamedTuple):
@@ -81,14 +83,17 @@ class CausalStateFilter:
             ).to(self.device)
         self.feature_names = np.array(self.model.feature_names)
         """Which of the `features` each column is part of."""
-        self.feature_dim, self.state_dim = len(self.feature_names), sum(self.model.state_sizes)
+        self.feature_dim = len(self.feature_names)
         self.experience = Experience()
         """What the wrappers have gathered for it to learn from."""
         self.last_health: Health | None = None
         """As measured at the end of the latest `fit` or `learn`, from 100 updates on."""
         self._flat_codes: str | None = None  # why not to trust `causal_states`
-        self._learner = Learner(self.model, generator)
-        self._quick: tuple[int, Stepper | None] = -1, None
+        self._focus = Focus(self.model, generator)
+        self._quick: tuple[int, Quick | None] = -1, None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_quick": (-1, None)}  # a copy's would view the original's weights
 
     @classmethod
     def for_env(cls, env: Any, **options: Any) -> Self:
@@ -96,9 +101,19 @@ class CausalStateFilter:
         return cls(*Layout.of(env).sizes, **options)
 
     @property
+    def active(self) -> Model:
+        """What gives the features: `model`, or one around it that drops or recalls channels."""
+        return self._focus.model
+
+    @property
+    def state_dim(self) -> int:
+        """The length of a state. It changes when training drops a channel or finds a cue."""
+        return sum(self.active.state_sizes)
+
+    @property
     def revision(self) -> int:
         """The number of updates so far. Features are comparable only within one revision."""
-        return self._learner.updates
+        return self._focus.updates
 
     @property
     def fitted(self) -> bool:
@@ -138,7 +153,7 @@ class CausalStateFilter:
         each observation was taken, if they are unevenly spaced.
         """
         episodes, first = self._episodes(observations, actions, rewards, times), not self.fitted
-        self._learner.fit(episodes, updates, progress)
+        self._focus.fit(episodes, updates, progress)
         if first:
             warn_of_unclear(self.channels)
         self._watch(episodes)
@@ -152,13 +167,13 @@ class CausalStateFilter:
         The last `fresh` episodes must be new to the filter. They are first used to weigh its
         linear path against its network.
         """
-        losses, sample = self._learner.learn(episodes, updates, fresh)
+        losses, sample = self._focus.learn(episodes, updates, fresh)
         self._watch(sample)
         return losses
 
     def update(self, windows: Windows) -> dict[str, float]:
         """One gradient step on a batch of your own choosing. Returns the losses."""
-        return self._learner.update(windows)
+        return self._focus.update(windows)
 
     def initial_state(self, count: int = 1) -> Tensor:
         """The state (count, state_dim) before an episode: zeros. Zero a row to restart it."""
@@ -170,7 +185,8 @@ class CausalStateFilter:
 
         Unlike zeros, it keeps any evidence that the noise has fallen since `fit`.
         """
-        return self.model.with_evidence(torch.zeros_like(state), state)
+        state = self._current(state)
+        return self.active.with_evidence(torch.zeros_like(state), state)
 
     def step(
         self, state: Tensor, observations: Any, previous_actions: Any, *, elapsed: Any = None
@@ -181,6 +197,7 @@ class CausalStateFilter:
         `times` given to `fit`. It and the action are ignored in rows where an episode starts.
         """
         seen = checks.real_array(observations, "observations")
+        state = self._current(state)
         done = self._actions(state, previous_actions)
         if seen.shape != (len(state), self.obs_dim):
             raise InputError(
@@ -202,7 +219,7 @@ class CausalStateFilter:
         else:
             with torch.no_grad():
                 given = (self._tensor(each)[:, None] for each in (seen, done, gaps[:, 0]))
-                result = self.model(state, *given)
+                result = self.active(state, *given)
             found, clean = (each[:, 0].cpu().numpy() for each in (result.features, result.denoised))
             state = result.state
         checks.no_overflow(found, clean)
@@ -210,10 +227,11 @@ class CausalStateFilter:
 
     def std(self, state: Tensor) -> Array:
         """The standard deviation (B, obs_dim) of the estimates that `step` gave with `state`."""
-        return self._guarded_model().std(state).cpu().numpy()
+        return self._guarded_model().std(self._current(state)).cpu().numpy()
 
     def step_reward(self, state: Tensor, actions: Any, rewards: Any) -> Array:
         """Denoise the rewards (B,) of actions that were chosen in `state`."""
+        state = self._current(state)
         paid, done = checks.finite_array(rewards, "rewards"), self._actions(state, actions)
         if paid.shape != (len(state),):
             raise InputError(f"rewards has shape {paid.shape}; this state needs ({len(state)},).")
@@ -221,8 +239,8 @@ class CausalStateFilter:
             clean = quick.step_reward(state.detach().numpy(), done, paid)
         else:
             with torch.no_grad():
-                given = self.model.latent(state), self._tensor(done), self._tensor(paid)
-                clean = self.model.denoise_rewards(*given).cpu().numpy()
+                given = self.active.latent(state), self._tensor(done), self._tensor(paid)
+                clean = self.active.denoise_rewards(*given).cpu().numpy()
         checks.no_overflow(clean)
         return checks.float_like(clean, paid)
 
@@ -231,17 +249,19 @@ class CausalStateFilter:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """`step` on tensors, differentiable and unchecked: features, denoised and state."""
         gaps = torch.ones_like(observations[:, :1])
-        result = self.model(state, observations.double()[:, None], previous_actions[:, None], gaps)
+        result = self.active(
+            self._current(state), observations.double()[:, None], previous_actions[:, None], gaps
+        )
         return result.features[:, 0], result.denoised[:, 0], result.state
 
     def anticipate(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The features and rewards expected to follow `actions`, on tensors and unchecked."""
-        return self.model.anticipate(state, actions)
+        return self.active.anticipate(self._current(state), actions)
 
     def replay(self, episodes: Sequence[Episode]) -> list[Replayed]:
         """Everything about each stored episode under the present weights, in one batched pass."""
         return replay_episodes(
-            self.model, checked(episodes, self.obs_dim, self.action_dim) if episodes else []
+            self.active, checked(episodes, self.obs_dim, self.action_dim) if episodes else []
         )
 
     def denoise(self, observations: Any, actions: Any = None, *, times: Any = None) -> Any:
@@ -258,8 +278,8 @@ class CausalStateFilter:
         """All that `denoise` finds of each episode, such as which readings it set aside."""
         episodes = self._episodes(observations, actions, None, times)
         replayed = self._replayed(episodes)
-        start = self.model.second_start(torch.stack([each.state for each in replayed]))
-        return replayed if start is None else replay_episodes(self.model, episodes, start)
+        start = self.active.second_start(torch.stack([each.state for each in replayed]))
+        return replayed if start is None else replay_episodes(self.active, episodes, start)
 
     def denoise_with_std(
         self, observations: Any, actions: Any = None, *, times: Any = None
@@ -289,13 +309,15 @@ class CausalStateFilter:
             warnings.warn(self._flat_codes, CollapseWarning, stacklevel=2)
         with torch.no_grad():
             latents = (torch.from_numpy(each.latents).to(self.device) for each in replayed)
-            codes = [self.model.codes(each).cpu().numpy() for each in latents]
+            codes = [self.active.codes(each).cpu().numpy() for each in latents]
         return _like(observations, codes)
 
     def health(self, observations: Any, actions: Any = None) -> Health:
         """The spread and rank of the state on these episodes, and whether it has collapsed."""
         return assess(
-            *representation(self.model, self._episodes(observations, actions, None)),
+            *representation(
+                self.active, self._focus.remembering, self._episodes(observations, actions, None)
+            ),
             used=self.settings.features,
         )
 
@@ -321,9 +343,13 @@ class CausalStateFilter:
 
     def to_bytes(self) -> bytes:
         """What `save` writes."""
-        description = {"settings": asdict(self.settings), "updates": self.revision}
+        description = {
+            "settings": asdict(self.settings),
+            "updates": self.revision,
+            "findings": asdict(self._focus.findings),
+        }
         recent = saving.prefixed("experience.", self.experience.tensors())
-        return saving.pack("CausalStateFilter", description, self._learner.tensors() | recent)
+        return saving.pack("CausalStateFilter", description, self._focus.tensors() | recent)
 
     @classmethod
     def from_bytes(
@@ -338,11 +364,11 @@ class CausalStateFilter:
     ) -> Self:
         device = resolve_device(device)
         with saving.unpacked(content, "CausalStateFilter", source) as (description, tensors):
-            options = {"guarded": False} | description["settings"]  # format 1 had no guard
+            options = _BEFORE_THE_SETTING | description["settings"]
             loaded = cls(**options, device=device)
             if strict:  # the stored experience has NaN for missing readings
                 saving.require_finite({k: v for k, v in tensors.items() if "experience." not in k})
-            loaded._learner.restore(tensors, description["updates"])
+            loaded._focus.restore(tensors, description)
             loaded.experience.restore(saving.under("experience.", tensors))
         return loaded
 
@@ -353,11 +379,11 @@ class CausalStateFilter:
             observations, actions, rewards, self.obs_dim, self.action_dim, times=times
         )
 
-    def _guarded_model(self) -> CorrectedModel:
-        if not (isinstance(self.model, CorrectedModel) and self.channels):
+    def _guarded_model(self) -> Model:
+        if not (self.channels and self._focus.findings.denoises):
             remedy = "Fit a new one with the defaults" if self.fitted else "Call fit first"
             raise InputError(f"Standard deviations need a fitted filter with the guard. {remedy}.")
-        return self.model
+        return self.active
 
     def _run(
         self, observations: Any, actions: Any, rewards: Any = None, times: Any = None
@@ -367,25 +393,26 @@ class CausalStateFilter:
     def _replayed(self, episodes: Sequence[Episode]) -> list[Replayed]:
         if not self.fitted:
             raise InputError("The filter has not learned anything yet. Call fit first.")
-        return replay_episodes(self.model, episodes)
+        return replay_episodes(self.active, episodes)
 
     def _tensor(self, values: Array) -> Tensor:
         return torch.from_numpy(np.array(values, np.float64)).to(self.device)
 
-    def _actions(self, state: Tensor, actions: Any) -> Array:
-        if not isinstance(state, Tensor) or state.shape[1:] != (self.state_dim,):
+    def _current(self, state: Tensor) -> Tensor:
+        """`state`, or a new start if it dates from before the model was rebuilt."""
+        if not isinstance(state, Tensor) or state.shape[1:] not in self._focus.state_shapes:
             raise InputError("`state` must come from this filter's initial_state or step.")
+        return state if state.shape[1] == self.state_dim else self.initial_state(len(state))
+
+    def _actions(self, state: Tensor, actions: Any) -> Array:
         vectors = action_vectors(actions, 1, self.action_dim)
         if len(vectors) != len(state):
             raise InputError(f"There are {len(vectors)} actions for {len(state)} rows of state.")
         return vectors
 
-    def _quick_step(self) -> Stepper | None:
-        """The NumPy form of the model, if it has one. Renewed, as a copy's views go stale."""
-        model = self.model
-        if self._quick[0] != self.revision and isinstance(model, CorrectedModel):
-            stepper = Stepper(model, as_numpy=True) if model.runs_in_numpy else None
-            self._quick = self.revision, stepper
+    def _quick_step(self) -> Quick | None:
+        if self._quick[0] != self.revision:
+            self._quick = self.revision, self.active.quick()
         return self._quick[1]
 
     def _watch(self, episodes: Sequence[Episode]) -> None:
@@ -393,7 +420,7 @@ class CausalStateFilter:
         if self.revision < _UPDATES_BEFORE_JUDGING:
             return
         constant = len(np.unique(np.concatenate([each.rewards for each in episodes]))) == 1
-        sample = representation(self.model, self._learner.sample(episodes))
+        sample = representation(self.active, self._focus.remembering, self._focus.sample(episodes))
         health = assess(*sample, constant_rewards=constant, used=self.settings.features)
         self._flat_codes = assess(*sample, constant_rewards=constant, used=("causal",)).reason
         before, self.last_health = self.last_health, health

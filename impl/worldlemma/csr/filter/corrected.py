@@ -26,7 +26,7 @@ from worldlemma.csr.diffusion.asynchronous import SCHEDULE, AsynchronousDiffusio
 from worldlemma.csr.diffusion.networks import MixtureScore, perceptron, score_network
 from worldlemma.csr.episodes import Episode
 from worldlemma.csr.filter.metric import MetricLearner
-from worldlemma.csr.filter.model import Batch, Model, Pass, delayed, some_steps
+from worldlemma.csr.filter.model import Batch, Model, Pass, Quick, delayed, some_steps
 from worldlemma.csr.filter.settings import Settings
 from worldlemma.csr.filter.stepping import FARTHEST, Stepped, Stepper
 from worldlemma.csr.linear import statespace
@@ -117,6 +117,10 @@ class CorrectedModel(Model):
         return Pass(
             features, denoised, memory, torch.as_tensor(step.state), self._std(variance), accepted
         )
+
+    def quick(self) -> Quick | None:
+        stepper = Stepper(self, as_numpy=True) if self.runs_in_numpy else None
+        return stepper and Quick(stepper.step, stepper.step_reward)
 
     def anticipate(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         stepper = Stepper(self, as_numpy=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -15,7 +15,6 @@ from worldlemma.csr.episodes import (
     Episode,
     Windows,
     action_vectors,
-    checked,
     pieces,
     sample_stretches,
     stack,
@@ -30,24 +29,23 @@ _MAX_HELD_OUT = 100  # stretches
 
 
 class Learner:
-    """Owns everything that training changes besides the weights."""
+    """Owns everything that training changes besides the weights.
 
-    def __init__(self, model: Model, generator: torch.Generator) -> None:
+    `view` checks some episodes of a replay, and gives them as the calibrated `model` takes them.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        generator: torch.Generator,
+        view: Callable[[Sequence[Episode]], list[Episode]],
+    ) -> None:
         self.model, self.generator, self.descent = model, generator, Descent(model)
-        self.settings = model.settings
-        self.updates = 0
+        self.settings, self._view = model.settings, view
 
-    def fit(self, episodes: Sequence[Episode], updates: int | None, progress: Progress) -> None:
+    def fit(self, episodes: Sequence[Episode], updates: int, progress: Progress) -> None:
         """Train on nine tenths of the checked episodes, and weigh the two paths on the rest."""
         steps = sum(len(episode.observations) for episode in episodes)
-        if steps == len(episodes):
-            raise InputError("Every episode has one step. Use Denoiser for independent samples.")
-        if updates is None:
-            updates = int(np.clip(steps // 12, 100, 1500))
-        updates = checks.whole_number(updates, "updates", 1)
-        progress("Examining the channels", 0, updates)
-        if not self.updates:
-            self.model.calibrate(episodes)
         stretches = pieces(
             self._screened(episodes), int(np.clip(steps // 20, _WINDOW_LENGTH, HORIZON))
         )
@@ -71,21 +69,17 @@ class Learner:
         self, episodes: Sequence[Episode], updates: int, fresh: int
     ) -> tuple[dict[str, float], list[Episode]]:
         """Train on a replay, checking only what is drawn. Returns mean losses and a sample."""
-        self._require_fit()
-        updates = checks.whole_number(updates, "updates", 1)
-        if checks.whole_number(fresh, "fresh", 0, len(episodes)):
-            unseen = pieces(self._checked(episodes[-fresh:]), HORIZON)[-_MAX_HELD_OUT:]
+        if fresh:
+            unseen = pieces(self._view(episodes[-fresh:]), HORIZON)[-_MAX_HELD_OUT:]
             self.model.reweigh(self._batch(stack(unseen)), forget=False)
         history: dict[str, list[float]] = {}
         for drawn in self._batches(episodes, updates):
-            windows = self._checked(drawn)
-            for name, value in self.update(stack(windows)).items():
+            for name, value in self.update(stack(self._view(drawn))).items():
                 history.setdefault(name, []).append(value)
-        return {name: float(np.mean(values)) for name, values in history.items()}, windows
+        return {name: float(np.mean(values)) for name, values in history.items()}, drawn
 
     def update(self, windows: Windows) -> dict[str, float]:
         """One step at the full learning rate."""
-        self._require_fit()
         if not isinstance(windows, Windows):
             raise InputError(f"Got a {type(windows).__name__}. Pass what sample_windows returns.")
         batch = self._batch(windows, screen=True)
@@ -103,19 +97,11 @@ class Learner:
             "generator": self.generator.get_state(),
         }
 
-    def restore(self, tensors: Mapping[str, Tensor], updates: int) -> None:
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
         """Take up what `tensors` gave."""
         saving.restore(self.model, saving.under("model.", tensors))
         self.descent.restore(saving.under("optimiser.", tensors))
         self.generator.set_state(tensors["generator"].clone())
-        self.updates = checks.whole_number(updates, "updates", 0)
-
-    def _require_fit(self) -> None:
-        if not self.updates:
-            raise InputError("Call fit once first, on some early episodes: it fixes the units.")
-
-    def _checked(self, episodes: Sequence[Episode]) -> list[Episode]:
-        return checked(episodes, self.settings.obs_dim, self.settings.action_dim)
 
     def _screened(self, episodes: Sequence[Episode]) -> list[Episode]:
         return [
@@ -159,5 +145,4 @@ class Learner:
             if terms:
                 total = torch.stack([term.float() for term in terms.values()]).sum()
                 self.descent.step(total, learning_rate)
-        self.updates += 1
         return {name: term.item() for name, term in terms.items()}

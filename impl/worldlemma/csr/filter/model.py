@@ -5,8 +5,8 @@ Shape letters: B batch, T time, D observation channels, A actions.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -46,6 +46,13 @@ class Pass(NamedTuple):
     """(B, T, D): false where the reading was missing or a spike."""
 
 
+class Quick(NamedTuple):
+    """A model's `step` and `step_reward` in NumPy, as `stepping.Stepper` defines them."""
+
+    step: Callable[..., Any]
+    step_reward: Callable[..., Any]
+
+
 class Model(nn.Module):
     """A recurrent model whose whole state is one row of numbers, zero at an episode's start."""
 
@@ -73,6 +80,10 @@ class Model(nn.Module):
         """The row of `Pass.latents` that goes with `state`."""
         raise NotImplementedError
 
+    def std(self, state: Tensor) -> Tensor:
+        """The standard deviation (B, D) of the latest estimate, for a model with the guard."""
+        raise NotImplementedError
+
     def codes(self, latents: Tensor) -> Tensor:
         """Points whose Euclidean distances estimate the bisimulation metric."""
         raise NotImplementedError
@@ -84,6 +95,10 @@ class Model(nn.Module):
     def losses(self, batch: Batch, generator: torch.Generator) -> dict[str, Tensor]:
         """The named terms of the training loss."""
         raise NotImplementedError
+
+    def quick(self) -> Quick | None:
+        """Its NumPy form, if it has one. Training makes that stale."""
+        return None
 
     def with_evidence(self, state: Tensor, source: Tensor) -> Tensor:
         """`state`, given what `source` knows of the sensors beyond its own episode."""

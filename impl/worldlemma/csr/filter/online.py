@@ -98,6 +98,8 @@ class Tracker:
         """Start an episode in each of `rows`. Returns what the agent gets of its observation."""
         self._check_use()
         self.end(rows)
+        if self._state.shape[1] != self.filter.state_dim:
+            self._catch_up()
         readings = np.array([self._layout.reading(each) for each in observations])
         no_actions = np.zeros((len(rows), self.filter.action_dim))
         step = self.filter.step(self.filter.restart(self._state[list(rows)]), readings, no_actions)
@@ -172,9 +174,11 @@ class Tracker:
         """If the weights have changed, recompute the running states, which the old ones made."""
         if self._revision != self.filter.revision:
             self._revision = self.filter.revision
+            if self._state.shape[1] != self.filter.state_dim:
+                self._state = self.filter.initial_state(len(self._state))
             episodes = [recording.episode() for recording in self._running.values()]
             for row, replayed in zip(self._running, self.filter.replay(episodes), strict=True):
-                state = self.filter.model.with_evidence(replayed.state[None], self._state[[row]])
+                state = self.filter.active.with_evidence(replayed.state[None], self._state[[row]])
                 self._put([row], state)
 
 

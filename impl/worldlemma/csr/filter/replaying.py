@@ -55,12 +55,18 @@ def replay_episodes(
 
 
 @torch.no_grad()
-def representation(model: Model, episodes: Sequence[Episode]) -> tuple[Array, Array, Array | None]:
-    """The observations, latents and codes that `assess` takes."""
+def representation(
+    model: Model, remembering: Model, episodes: Sequence[Episode]
+) -> tuple[Array, Array, Array | None]:
+    """The observations, latents and codes that `assess` takes. `remembering` has the codes."""
     latents = np.concatenate([each.latents for each in replay_episodes(model, episodes)])
     codes = None
-    if isinstance(model, CorrectedModel) and model.metric is not None:
-        codes = model.metric.embed(torch.from_numpy(latents).to(model.ready.device)).cpu().numpy()
+    if isinstance(remembering, CorrectedModel) and remembering.metric is not None:
+        codes = (
+            remembering.metric.embed(torch.from_numpy(latents).to(remembering.ready.device))
+            .cpu()
+            .numpy()
+        )
     observations = np.concatenate([model.screened(each.observations) for each in episodes])
     return observations, latents, codes
 

@@ -33,6 +33,13 @@ class Settings(DiffusionSettings):
     (the LSTM's output) and "causal" (the bisimulation codes)."""
     denoise_observations: bool = True
     bisimulation: bool = True
+    """Whether to learn the codes of `causal_states`."""
+    drop_distractors: bool = True
+    """Whether the features leave out what is shown to bear on neither actions nor rewards."""
+    denoise_dropped: bool = True
+    """False saves the time of a second model, and leaves what is dropped as it was read."""
+    recall_cues: bool = True
+    """Whether the memory holds a reading for as long as rewards are seen to lag behind it."""
     memory_dim: Width = 64
     hidden_dim: Width | None = None
     """Of the perceptrons: 64, or as printed 256."""

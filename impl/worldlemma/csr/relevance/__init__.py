@@ -1,0 +1,1 @@
+"""Finding, by statistical tests on experience, which observations matter and at what delay."""
