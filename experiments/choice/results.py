@@ -13,6 +13,7 @@ import numpy as np
 from experiments.choice.experience import Array
 from experiments.choice.pools import Pool, Store
 from experiments.choice.scores import MEANINGS, candidates
+from worldlemma._core.progress import Progress, silent
 from worldlemma.tables import write_table
 
 _NUMBERS = ("step", "return", "gain_error", *MEANINGS)
@@ -29,7 +30,7 @@ class Measured:
     the same episodes (NaN across runs), and the candidates."""
 
 
-def measure(pool: Pool, store: Store) -> Measured:
+def measure(pool: Pool, store: Store, progress: Progress = silent) -> Measured:
     """Rehearse each checkpoint that the store lacks."""
     gains = pool.returns - pool.returns[-1]
     paired = pool.family != "across"
@@ -39,7 +40,10 @@ def measure(pool: Pool, store: Store) -> Measured:
         "return": pool.returns.mean(1),
         "gain_error": errors,
     }
-    rehearsals = [store.rehearsal(checkpoint, pool.clips) for checkpoint in pool.checkpoints]
+    rehearsals = []
+    for done, checkpoint in enumerate(pool.checkpoints):
+        progress(pool.name, done, len(pool.checkpoints))
+        rehearsals.append(store.rehearsal(checkpoint, pool.clips))
     return Measured(pool.name, pool.family, known | candidates(rehearsals))
 
 
