@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -116,9 +115,6 @@ def across_pools(runs: Path, held_out: bool) -> Iterator[Pool]:
         if entry["kind"] not in _OTHER_UNITS:
             name = f"{entry['task']}-{entry['seed']}"
             groups.setdefault(name, []).append((runs / "faults" / entry["folder"], entry))
-    if held_out and (index := runs / "public/index.json").exists():
-        entries = json.loads(index.read_bytes())
-        groups["dreamerv3-torch"] = [(index.parent / each["folder"], each) for each in entries]
     for name, members in groups.items():
         if len(members) >= _FEWEST_RUNS:
             opened = [open_run(folder) for folder, _ in members]
