@@ -130,6 +130,9 @@ class OnlineLearning:
         self.agent.front_end.load(state["front_end"])
         self._rebuild_replay(self.episodes(self._refreshed_at, self._config.sac.replay_size))
         self.agent.front_end.load(state["front_end"])  # as printed, encoding draws random numbers
-        self._features, self._memory = state["features"], state["memory"]
+        self._features, memory = state["features"], state["memory"]
+        if memory.shape != self._memory.shape:  # an earlier release laid the memory out otherwise
+            memory = self.agent.front_end.encode([self.world.current()])[0].memory
+        self._memory = memory
         if not same_episode:
             self._see_first_observation()

@@ -16,7 +16,7 @@ from worldlemma.csr.diffusion.gaps import Completion
 from worldlemma.csr.diffusion.networks import score_network, seeded_weights
 from worldlemma.csr.episodes import stack
 from worldlemma.csr.filter.priors import MixturePrior
-from worldlemma.csr.linear.kalman import KalmanPath, KalmanStep
+from worldlemma.csr.linear.kalman import KalmanPath, LinearStep
 from worldlemma.csr.linear.statespace import StateSpace
 from worldlemma.csr.sensors import exact, quiet
 from worldlemma.csr.sensors.guard import Belief, Guard, Weighing
@@ -97,35 +97,56 @@ def test_the_denoiser_fills_a_gap_with_the_posterior_mean(seed, present):
     np.testing.assert_allclose(np.concatenate(found), wanted, atol=1e-9)
 
 
+def linear_steps(model, noise, readings, actions):
+    """For each reading: the prediction's variance, and what the update gives."""
+    path = KalmanPath(len(noise), 1, variances=True)
+    path.adopt(model, noise, np.arange(len(noise)), np.arange(1))
+    weights, state = weights_of(path, as_numpy=True), np.zeros((1, path.state_size), np.float32)
+    for t, (reading, action) in enumerate(zip(readings, actions, strict=True)):
+        step = LinearStep(weights, state, action[None], np.array([min(t, 199)]), noise)
+        change, shrinkage, state = step.update(np.nan_to_num(reading)[None], ~np.isnan([reading]))
+        yield step.variance[0], change[0], shrinkage[0], state[0]
+
+
 @few
-@given(seeds, masks, st.integers(0, 4))
-def test_the_kalman_step_is_exact_when_its_readings_have_gaps(seed, present, complete_steps):
+@given(seeds)
+def test_the_kalman_step_is_exact_when_its_readings_have_gaps(seed):
     random = np.random.default_rng(seed)
     dynamics, readout = 0.5 * random.normal(size=(2, 4)), random.normal(size=(3, 3))
-    root, start, noise = (
-        np.tril(random.normal(size=(2, 2))),
-        random.normal(size=2),
-        random.uniform(0.3, 2, 3),
-    )
-    path = KalmanPath(3, 1, variances=True)
-    model = StateSpace(dynamics, readout, root, np.diag(noise), start, np.eye(2))
-    path.adopt(model, noise, np.arange(3), np.arange(1))
-    mean, covariance, state = start, np.eye(2), np.zeros((1, path.capacity))
-    for t in range(complete_steps + 1):
-        reading, action = random.normal(size=3), random.normal(size=1)
-        seen = present | (t < complete_steps)
+    root, noise = np.tril(random.normal(size=(2, 2))), random.uniform(0.3, 2, 3)
+    mean, covariance = random.normal(size=2), np.eye(2)
+    model = StateSpace(dynamics, readout, root, np.diag(noise), mean, covariance)
+    readings, actions = random.normal(size=(8, 3)), random.normal(size=(8, 1))
+    readings[2:][random.random((6, 3)) < 0.4] = np.nan
+    for t, (variance, change, shrinkage, state) in enumerate(
+        linear_steps(model, noise, readings, actions)
+    ):
         if t:
-            mean = dynamics @ [*mean, *action, 1]
+            mean = dynamics @ [*mean, *actions[t], 1]
             covariance = dynamics[:, :2] @ covariance @ dynamics[:, :2].T + root @ root.T
-        whitened = (
-            (readout[:, :2] / noise[:, None])[seen],
-            ((reading - readout[:, 2]) / noise)[seen],
-        )
-        mean, covariance, _ = conditioned(mean, covariance, *whitened)
-        step = KalmanStep(weights_of(path, as_numpy=True), state, action[None], np.array([t]))
-        change, state = step.update(reading[None], seen[None])
-        np.testing.assert_allclose(state[0, :2], mean, **FLOAT32)
-        np.testing.assert_allclose(reading * seen + change[0], readout @ [*mean, 1], **FLOAT32)
+        seen, whitened = ~np.isnan(readings[t]), readout[:, :2] / noise[:, None]
+        np.testing.assert_allclose(variance, np.diag(whitened @ covariance @ whitened.T), **FLOAT32)
+        errors = (readings[t] - readout[:, 2]) / noise
+        mean, covariance, _ = conditioned(mean, covariance, whitened[seen], errors[seen])
+        np.testing.assert_allclose(state[:2], mean, **FLOAT32)
+        estimate = np.nan_to_num(readings[t]) + change
+        np.testing.assert_allclose(estimate, readout @ [*mean, 1], **FLOAT32)
+        left = np.diag(whitened @ covariance @ whitened.T)
+        np.testing.assert_allclose(shrinkage[seen], 1 - left[seen], **FLOAT32)
+
+
+def test_an_endless_gap_cannot_overflow_and_its_excess_then_dies_away():
+    """The model doubles its state at every step, and its two channels read the same one."""
+    noise, one = np.array([0.01, 0.02]), np.eye(1)
+    model = StateSpace(np.array([[2.0, 0, 0]]), np.eye(2)[[0, 0]], one, np.diag(noise), [0], one)
+    readings = np.concatenate([np.full((80, 2), np.nan), np.ones((4, 2))])
+    *_, states = map(
+        np.array, zip(*linear_steps(model, noise, readings, np.zeros((84, 1))), strict=True)
+    )
+    excess = states[:, 16]
+    assert excess[79] == pytest.approx(1e6)
+    assert states[80, 0] == pytest.approx(1, abs=1e-4)
+    assert not states[-1, 16:].any()
 
 
 @few

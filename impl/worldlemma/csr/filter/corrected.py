@@ -48,7 +48,7 @@ _EXACT_PRECISION = 0.02  # in standard deviations: how closely exact channels ar
 
 
 class CorrectedModel(Model):
-    """The state holds the LSTM's two vectors, the last observation, the Kalman mean and the age.
+    """The state holds the LSTM's two vectors, the last observation, the Kalman state and the age.
 
     With the guard it also holds the estimate's variance, and the guard's own state.
     """
@@ -92,7 +92,7 @@ class CorrectedModel(Model):
         self.register_buffer("ready", torch.tensor(False))
         self.register_buffer("linear_share", torch.zeros(obs_dim, dtype=torch.float64))
         self.register_buffer("evidence", torch.zeros(2, obs_dim, dtype=torch.float64))
-        linear_dim = 0 if self.kalman is None else self.kalman.capacity
+        linear_dim = 0 if self.kalman is None else self.kalman.state_size
         self.state_sizes = [memory_dim, memory_dim, obs_dim, linear_dim, 1]
         self.state_sizes += [obs_dim, obs_dim * self.guard.state_size] if self.guard else [0, 0]
         sizes = {"observation": obs_dim, "memory": memory_dim, "causal": settings.causal_dim}

@@ -17,7 +17,7 @@ import torch
 
 from worldlemma.csr.arrays import Values, cast, library, sigmoid, weights_of, within
 from worldlemma.csr.filter.priors import FreeFormPrior, MixturePrior, run_perceptron
-from worldlemma.csr.linear.kalman import KalmanStep
+from worldlemma.csr.linear.kalman import LinearStep
 from worldlemma.csr.linear.statespace import HORIZON
 from worldlemma.csr.sensors.faults import usable
 from worldlemma.csr.sensors.guard import Belief, Weighing
@@ -99,7 +99,7 @@ class Stepper:
             if self._guarded:
                 readings = readings * accepted
                 belief = self._where_noisy(belief, readings, accepted)
-                change, variance, guard = weighing.conclude(readings, accepted, belief)
+                change, variance, guard = weighing.conclude(readings, accepted, belief, self._share)
                 estimated = self._noisy | ~accepted
                 change, variance = change * estimated, variance * estimated
             denoised = xp.where(accepted, observations, units.centre) + change * self._noise
@@ -154,13 +154,13 @@ class Stepper:
         """
         xp, rows = library(seen), []
         last, ages = xp.zeros_like(seen[:, 0]), xp.zeros_like(seen[:, 0, :1])
-        mean = ages * self._weights.kalman.initial if self._model.kalman else None
+        mean = xp.tile(ages, (1, self._model.kalman.state_size)) if self._model.kalman else None
         for t in range(seen.shape[1]):
             row = xp.where(present[:, t], seen[:, t], last)
             if mean is not None and self._denoises:
                 linear = self._linear(last, row, mean, actions[:, t], ages + min(t, HORIZON - 1))
                 skipped = ~present[:, t] & self._noisy if self._guarded else ~present[:, t]
-                change, mean = linear.update(row, ~skipped)
+                change, _, mean = linear.update(row, ~skipped)
                 row = xp.where(skipped, change, row)
             rows.append(last := row)
         return xp.stack(rows, 1)
@@ -174,7 +174,7 @@ class Stepper:
         actions: Values,
         gaps: Values,
         age: Values,
-    ) -> tuple[MixturePrior | FreeFormPrior, KalmanStep | None]:
+    ) -> tuple[MixturePrior | FreeFormPrior, LinearStep | None]:
         noisy = self._noisy if self._guarded else None
         context = self._model.context(hidden, last_seen, seen, actions, gaps, noisy)
         linear = self._linear(last_seen, seen, mean, actions, age) if self._model.kalman else None
@@ -185,31 +185,31 @@ class Stepper:
 
     def _linear(
         self, last_seen: Values, seen: Values, mean: Values, actions: Values, age: Values
-    ) -> KalmanStep:
+    ) -> LinearStep:
         # The path's weights on the noisy channels, as inputs, are zero.
         inputs = (
             library(seen).concatenate([actions, last_seen, seen], 1) if self._guarded else actions
         )
-        return KalmanStep(self._weights.kalman, mean, inputs, self._index(age))
+        return LinearStep(self._weights.kalman, mean, inputs, self._index(age), self._unit)
 
     def _index(self, age: Values) -> Values:
         return age[:, 0].long() if isinstance(age, torch.Tensor) else age[:, 0].astype(int)
 
     def _forecast(
-        self, network: MixturePrior | FreeFormPrior, linear: KalmanStep | None, age: Values
+        self, network: MixturePrior | FreeFormPrior, linear: LinearStep | None, age: Values
     ) -> tuple[Values, Values]:
         """The blended prediction and its variance. Of an exact channel, its usual range."""
         prediction, variance = network.forecast()
         if linear:
             prediction = self._blend(prediction, linear.prediction / self._unit)
-            variance = self._blend(variance, self._weights.kalman.variances[self._index(age)])
+            variance = self._blend(variance, linear.variance)
         spread = self._weights.sensors.spread
         return prediction * self._noisy, library(age).where(self._noisy, variance, spread**2)
 
     def _beliefs(
         self,
         network: MixturePrior | FreeFormPrior,
-        linear: KalmanStep | None,
+        linear: LinearStep | None,
         seen: Values,
         present: Values,
         mean: Values,
@@ -218,13 +218,10 @@ class Stepper:
         own = network.given(seen / self._unit, present)
         if not linear:
             return (own,), mean
-        # The path has no rows for exact channels, so they need not be solved for.
-        change, mean = linear.update(seen, present | ~self._noisy if self._guarded else present)
-        shrinkage = linear.shrinkage.diagonal(0, 1, 2)
+        change, shrinkage, mean = linear.update(seen, present)
         variance = 1 - shrinkage
         if self._guarded and not present.all():
-            before = self._weights.kalman.variances[self._index(age)]
-            variance = library(seen).where(present, variance, before)
+            variance = library(seen).where(present, variance, linear.variance)
         return (own, Belief(change / self._unit, shrinkage, variance)), mean
 
     def _blend(self, network: Values, linear: Values | None = None) -> Values:

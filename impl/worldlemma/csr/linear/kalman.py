@@ -169,36 +169,3 @@ def _identity(like: Values) -> Values:
 
 def _double(values: Values) -> Values:
     return values.double() if isinstance(values, torch.Tensor) else values.astype(np.float64)
-
-
-class KalmanStep:
-    """One step of a `KalmanPath` with these weights, from the last filtered `mean` (B, S).
-
-    `ages` (B,) counts the episode's earlier steps, up to HORIZON - 1.
-    """
-
-    def __init__(self, path: SimpleNamespace, mean: Values, inputs: Values, ages: Values) -> None:
-        moved = mean @ path.transition.T + inputs @ path.control.T + path.drift
-        self._path, self._ages = path, ages
-        self._mean = library(mean).where(ages[:, None] == 0, path.initial, moved)
-        self.prediction = self._mean @ path.readout.T + path.offset
-        self.shrinkage = path.shrinkage[ages]
-        """σ² S⁻¹, of shape (B, D, D), where S is the covariance of the prediction's error."""
-
-    def update(self, readings: Values, present: Values) -> tuple[Values, Values]:
-        """The change -σ² S⁻¹ (o - ô) to each reading (B, D), and the filtered mean.
-
-        A missing reading's error is taken to be what the others' imply. That makes this step
-        exact, and its "change" is then the estimate itself.
-        """
-        xp = library(readings)
-        errors = ((readings - self.prediction) * present)[..., None]
-        if not present.all():
-            unknown = ~present & (self.shrinkage.diagonal(0, 1, 2) > 0)
-            identity = xp.diag(xp.ones_like(readings[0]))
-            errors = xp.linalg.solve(xp.where(unknown[..., None], self.shrinkage, identity), errors)
-            errors = cast(errors, readings)
-        change = xp.where(
-            present, -(self.shrinkage @ errors)[..., 0], self.prediction + errors[..., 0]
-        )
-        return change, self._mean + (self._path.gains[self._ages] @ errors)[..., 0]

@@ -192,11 +192,16 @@ class Weighing:
         self._spike_state = [xp.where(present, new, old) for new, old in pairs]
         return rejected
 
-    def conclude(self, reading: Values, present: Values, belief: Belief) -> Verdict:
-        """Weigh the model's belief against the other hypotheses. A missing reading must be 0."""
+    def conclude(
+        self, reading: Values, present: Values, belief: Belief, aware: Values = 0
+    ) -> Verdict:
+        """Weigh the model's belief against the other hypotheses. A missing reading must be 0.
+
+        `aware` (D,) is the share of the model whose own variance grows after a gap.
+        """
         xp, levels, seen = self._xp, self._guard.levels, present[..., None]
         trend = self._trend.given(reading[..., None], seen)
-        # The model's variance does not know of readings that it went without.
+        # The rest of the model does not know of readings that it went without.
         shrinkage = at_least(belief.shrinkage, 1e-12)
         trusted = 1 / (1 + self._doubt * shrinkage)
         errors = self._joined(belief.change / shrinkage, self._trend.level - reading[..., None])
@@ -235,7 +240,7 @@ class Weighing:
         kept = xp.where(present, 1, at_least(variance / ceiling, 1) ** -1)
         change, variance = change * kept, variance * kept
 
-        missed = self._model_variance * (1 - 1 / (self._model_variance + 1))
+        missed = (1 - aware) * self._model_variance * (1 - 1 / (self._model_variance + 1))
         doubt = xp.where(present, self._doubt * shrinkage**2, self._doubt + missed)
         scalars = [reading + belief.change, xp.minimum(doubt, ceiling), *self._spike_state]
         record, weights = (each.reshape(*reading.shape, -1) for each in (record, weights))
