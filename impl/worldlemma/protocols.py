@@ -166,6 +166,9 @@ class Interface:
     names its parts, where they are known."""
     extras: int = 0
     """The size of one step of `Clips.extras`, whose parts `Traits.extra_keys` names."""
+    vector_pattern: str = ".*"
+    """Where the vectors are not named: they are those of the environment whose keys begin with
+    a match of this regular expression, in its order, but for `reward`, `is_*` flags and `log_*`."""
     actions: tuple[ActionPart, ...] = ()
     """The parts of an action, side by side. Empty without an actor."""
     frame_stack: int = 1
@@ -195,6 +198,12 @@ class Traits:
     """Whether the critic adds an entropy bonus to the rewards, as SAC's does."""
     frozen_encoder: bool = False
     """Whether the encoder is pretrained and left alone, so that no training advice applies."""
+    simplex_latent: bool = False
+    """Whether `encode` gives groups of probabilities. Such a latent is singular, and leaves many
+    units idle or alike, by design."""
+    carried: int = 0
+    """How many of a state's last entries only carry an output, such as the reward of the step
+    that led to it. States are compared without them."""
     input_keys: tuple[tuple[str, int], ...] = ()
     """The observations that make up the inputs, in order: each name, with its number of
     channels in an image or of entries in a vector."""
@@ -312,6 +321,10 @@ Role = Literal[
 """What a setting does, whatever its trainer calls it."""
 
 
+Value = str | float | bool | None
+"""A setting's value. A list is given as text."""
+
+
 @dataclass(frozen=True)
 class Setting:
     """One of a trainer's settings, so that a remedy can name it."""
@@ -378,3 +391,8 @@ class Run:
     """The factor by which the steps in the trainer's logs exceed those of its checkpoints."""
     late_notes: Sequence[str] = ()
     """Notes that grow as checkpoints are loaded, such as a setting that the data settled."""
+    configuration: Mapping[str, Value] = field(default_factory=dict)
+    """The settings that the trainer saved, by their dotted names, without the seed, paths, names,
+    hardware and what is logged. Runs that differ only in their seeds have equal ones."""
+    seed: int | None = None
+    """The training's, where the run records it."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from worldlemma._core.errors import InputError
 from worldlemma.protocols import Checkpoint, Encoder, Returns, Run
+from worldlemma.runs.configuration import configuration, seed
 from worldlemma.runs.formats.limits import reading
 from worldlemma.runs.kept import all_checkpoints
 from worldlemma.runs.logs import Log
@@ -25,7 +26,8 @@ def open_run(
     No model is built until a checkpoint's `load`, and nothing in the folder is changed.
 
     Args:
-        path: The log folder of the official DreamerV3, dreamerv3-torch, SheepRL or worldlemma.
+        path: The log folder of the official DreamerV3, dreamerv3-torch, r2dreamer, SheepRL,
+            TD-MPC2 or worldlemma.
         assume: Settings that the trainer does not save, such as {"activation": "ELU"} for
             dreamerv3-torch. `Run.notes` says what was assumed in their absence.
         kept: The folder given to `watch --to`, if it has moved or the run does not record it.
@@ -70,6 +72,8 @@ def open_run(
         origin=log.origin if log else None,
         log_scale=trainer.log_scale,
         late_notes=trainer.late_notes,
+        configuration=configuration(trainer.config),
+        seed=seed(trainer.config),
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import reprlib
 from collections.abc import Mapping
 from functools import cache
@@ -12,13 +13,17 @@ import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from worldlemma._core.errors import InputError
-from worldlemma.protocols import Setting
+from worldlemma.protocols import Setting, Value
 from worldlemma.runs.formats import limits
 from worldlemma.runs.formats.limits import reading, require_within
 
 T = TypeVar("T")
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_REFERENCE = re.compile(r"\$\{([\w.]+)\}")
+_MOST_SETTINGS = 20_000
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxlist, _BRIEF.maxtuple, _BRIEF.maxstring = 2, 32, 32, 100
 
 
 class Settings:
@@ -29,10 +34,15 @@ class Settings:
 
     @classmethod
     def read(cls, path: Path) -> Settings:
-        """Read plain YAML: no Python tags, and no merge keys, which can multiply its size."""
+        """Read a file of plain YAML."""
         with reading(path):
             require_within(path, "bytes of settings", path.stat().st_size, limits.CONFIG_BYTES)
-            text = path.read_bytes()
+            return cls.parse(path.read_bytes(), path)
+
+    @classmethod
+    def parse(cls, text: bytes, path: Path) -> Settings:
+        """Plain YAML from `path`: no Python tags, and no merge keys, which multiply its size."""
+        with reading(path):
             try:
                 _check_structure(path, text)
                 values = yaml.load(text, _Loader)
@@ -48,6 +58,29 @@ class Settings:
     def under(self, name: str) -> Settings:
         """The settings whose names start with `name`."""
         return Settings(self._values, self._origin, f"{self._prefix}{name}.")
+
+    def each(self, key: str) -> Settings:
+        """What each of the settings holds under `key`, for a file that describes each."""
+        values = {name: self._find(f"{name}.{key}") for name in self._values}
+        return Settings(values, self._origin)
+
+    def flattened(self) -> dict[str, Value]:
+        """Every setting by its dotted name.
+
+        Raises:
+            InputError: If aliases or references make far more of them than the file spells out.
+        """
+        flat: dict[str, Value] = {}
+        left = [("", self._lookup(self._prefix.split(".")[:-1]))]
+        for _ in range(_MOST_SETTINGS):
+            if not left:
+                return dict(sorted(flat.items()))
+            name, value = left.pop()
+            if isinstance(value, Mapping) and name.count(".") < limits.NESTING:
+                left += [(f"{name}.{key}", self._resolved(item)) for key, item in value.items()]
+            elif name:
+                flat[name[1:]] = value if isinstance(value, Value | int) else _BRIEF.repr(value)
+        raise InputError(f"{self._origin} has more than {_MOST_SETTINGS:,} settings.")
 
     def get(self, name: str, kind: type[T], default: T | None = None) -> T:
         """The setting `name`, which is required unless there is a default."""
@@ -99,9 +132,20 @@ class Settings:
         return InputError(f"{self._origin} sets {self._prefix}{name} to {value}. {remedy}")
 
     def _find(self, name: str) -> Any:
+        return self._resolved(self._lookup(f"{self._prefix}{name}".split(".")))
+
+    def _lookup(self, keys: list[str]) -> Any:
         value: Any = self._values
-        for key in f"{self._prefix}{name}".split("."):
+        for key in keys:
             value = value.get(key) if isinstance(value, Mapping) else None
+        return value
+
+    def _resolved(self, value: Any) -> Any:
+        """Hydra saves a value that repeats another as ${its.name}."""
+        for _ in range(limits.NESTING):
+            if not (reference := isinstance(value, str) and _REFERENCE.fullmatch(value)):
+                break
+            value = self._lookup(reference[1].split("."))
         return value
 
 

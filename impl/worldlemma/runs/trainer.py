@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
@@ -74,6 +75,19 @@ def from_newest(checkpoints: Sequence[Saved], read: Callable[[CheckpointFile], T
     raise errors[0]
 
 
+def holds(paths: Iterable[Path], weights: Callable[[CheckpointFile], object]) -> bool | None:
+    """Whether any of the files has a trainer's `weights`. None if none of them can be read.
+
+    Several trainers name their files alike, so this decides between them.
+    """
+    verdict = None
+    for path in paths:
+        with suppress(InputError):
+            if verdict := bool(weights(CheckpointFile(path))):
+                break
+    return verdict
+
+
 def optimiser_steps(file: CheckpointFile, optimiser: object) -> int | None:
     """How many steps a torch optimiser with this saved state has taken."""
     state = optimiser.get("state") if isinstance(optimiser, dict) else None
@@ -87,6 +101,7 @@ class Trainer(ABC):
     """One trainer's run folder.
 
     Attributes:
+        config: The settings that the trainer saved. Empty if it saves none.
         notes: What has been assumed or left out so far.
         unreadable: The checkpoints that `saved` could not list, each with the reason.
         late_notes: What loading a checkpoint has shown.
@@ -101,6 +116,8 @@ class Trainer(ABC):
     rolling: ClassVar[str | None] = None
     """A regular expression for those of its own saves that it resumes from, whose steps therefore
     only rise within one training."""
+    depth: ClassVar[int] = 1
+    """How far below the folder that a user knows it by it makes a run's own."""
     keeps_all: ClassVar[bool] = False
     """Whether it never discards a checkpoint, so that `watch` has nothing to do."""
     assumable: ClassVar[tuple[str, ...]] = ()
@@ -123,6 +140,7 @@ class Trainer(ABC):
                 f"The settings that can be supplied for its trainer are: {known}."
             )
         self.folder = folder
+        self.config = Settings({}, str(folder))
         self._supplied = assume
         self.assumed = Settings(assume, "assume")
         self.notes = [f"As supplied, {name} is {value}." for name, value in assume.items()]

@@ -14,6 +14,7 @@ from worldlemma.runs.formats.limits import require_within
 from worldlemma.runs.logs import ACTIONS, Log, jsonl_rows
 from worldlemma.runs.replay import Arrays, Columns, Segment, chunk
 from worldlemma.runs.sampling import SegmentReplay
+from worldlemma.runs.settings import Settings
 from worldlemma.runs.trainer import Saved, Trainer, stamp
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class OwnTrainer(Trainer):
                 f"{source} names the unknown trainer {self._kind!r}. Upgrade worldlemma."
             )
         self.name = f"worldlemma-{self._kind}"
+        self.config = Settings(self._description, str(source), "config.")
 
     def _step(self, path: Path) -> tuple[int, bool]:
         if not (digits := path.stem.removeprefix("step_")).isdecimal():
