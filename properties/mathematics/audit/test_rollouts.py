@@ -250,7 +250,7 @@ STILL = replace(CLIPS, observations=0 * CLIPS.observations)
         (dynamics, "open_loop_error", {}, unbroken(FEWEST - 1), "8 clips of 6"),
         (dynamics, "open_loop_error", {}, unbroken(FEWEST), ""),
         (dynamics, "open_loop_error", {}, STILL, "Nothing changes"),
-        (critic, "critic_error", {"traits": None}, CLIPS, "state its discount"),
+        (critic, "critic_error", {"traits": None}, CLIPS, "discount is not known"),
         (critic, "critic_error", NOISY, CLIPS, "no reward that it could expect"),
         (critic, "critic_correlation", NOISY, CLIPS, "hardly depends"),
         (

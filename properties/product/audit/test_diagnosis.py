@@ -143,7 +143,8 @@ def test_what_follows_from_a_fault_is_listed_as_its_consequence(audit):
 def test_an_agent_gets_the_parts_that_it_offers_and_no_credit_for_others(audit, absent, unjudged):
     result = audit(drift.agent(**dict.fromkeys(absent)))
     assert status(result) == {p: "not judged" if p in unjudged else "sound" for p in PARTS}
-    sound, rest = result["verdict"].split("Not judged:")
+    lacks = absent != ["traits"]  # without them it has a critic, whose discount is not known
+    sound, rest = result["verdict"].split("Absent:" if lacks else "Not judged:")
     assert all(part in rest and part not in sound for part in unjudged)
 
 

@@ -115,8 +115,14 @@ def _share(case: Case, name: str, what: str, rise: float, null: float) -> Iterat
         yield f"The share of {what} is {case[name].value:.0%}."
 
 
+def _units_count(case: Case) -> bool:
+    """Whether shares of units mean anything. A softmax leaves many idle or alike by design."""
+    readings = case.now.readings
+    return (readings.units or 0) >= FEWEST_UNITS and not readings.simplex_latent
+
+
 def _dead_units(case: Case) -> Iterator[str]:
-    if (case.now.readings.units or 0) >= FEWEST_UNITS:
+    if _units_count(case):
         yield from _share(case, "dormant", "units that barely vary", DORMANT_RISE, DORMANT_NULL)
     for name, layer in _layers(case):
         yield from _share(layer, "dead", f"zero filters in {name}", DORMANT_RISE, DORMANT_NULL)
@@ -124,7 +130,7 @@ def _dead_units(case: Case) -> Iterator[str]:
 
 def _entanglement(case: Case) -> Iterator[str]:
     limits = DUPLICATED_RISE, DUPLICATED_NULL
-    if (case.now.readings.units or 0) >= FEWEST_UNITS:
+    if _units_count(case):
         yield from _share(case, "duplicated", "units that have a copy", *limits)
     for name, layer in _layers(case):
         yield from _share(layer, "copied", f"copied filters in {name}", *limits)

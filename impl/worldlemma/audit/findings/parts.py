@@ -10,6 +10,7 @@ from worldlemma._core.wording import joined
 from worldlemma.audit.findings.catalogue import KINDS
 from worldlemma.audit.findings.experience import CLEAR_FIT
 from worldlemma.audit.findings.rule import ACTOR_SETTLES, Finding, Snapshot
+from worldlemma.audit.measures.agent import absence
 from worldlemma.audit.measures.catalogue import METRICS
 from worldlemma.audit.measures.estimate import Estimate, Unmeasured
 from worldlemma.audit.measures.metric import PARTS, Part
@@ -46,6 +47,10 @@ def _has_no_model(snapshot: Snapshot) -> bool:
     return not snapshot["imagined_return"].known
 
 
+def _is_read_out(snapshot: Snapshot) -> bool:
+    return snapshot["readout_held_state_error"].known
+
+
 def _plays_well(snapshot: Snapshot) -> bool:
     """Without a model, the only proof is that this policy played, and that the return rose."""
     trend = snapshot.training.trend
@@ -60,7 +65,12 @@ _VOUCHERS: dict[Part, list[_Voucher]] = {
     "encoder": [_Voucher("effective_rank")],
     "latent": [_beyond("information", 1.5), _beyond("state_r2", 0.6)],
     "decoder": [_beyond("decoder_error", 0.7)],
-    "dynamics": [_beyond("open_loop_error", 0.9), _beyond("held_state_error", 0.9)],
+    "dynamics": [
+        _beyond("readout_open_loop_error", 0.9, _is_read_out),
+        _beyond("readout_held_state_error", 0.9, _is_read_out),
+        _beyond("open_loop_error", 0.9, lambda s: not _is_read_out(s)),
+        _beyond("held_state_error", 0.9, lambda s: not _is_read_out(s)),
+    ],
     "reward": [
         _beyond("reward_r2", 0.2),
         _beyond("reward_recall", 0.2),
@@ -90,6 +100,8 @@ class PartStatus:
     """The measure that vouches for it, its fault, or why it was not judged."""
     too_early: bool = False
     """Whether it has no skill yet, but has not had the time to learn any."""
+    absent: bool = False
+    """Whether it is not judged because the agent has no such part."""
 
 
 def _consulted(part: Part, snapshot: Snapshot) -> list[_Voucher]:
@@ -119,7 +131,8 @@ def _status(part: Part, snapshot: Snapshot, findings: Sequence[Finding], early: 
     if passed and not early:
         return PartStatus(part, "sound", _grounds(part, passed[0], snapshot))
     if not consulted:
-        return PartStatus(part, "not judged", _why_unmeasured(part, snapshot))
+        reason = _why_unmeasured(part, snapshot)
+        return PartStatus(part, "not judged", reason, absent=reason == absence(NAMES[part]))
     reading = _reading(consulted[0].name, snapshot)
     causes = [f.part for f in findings if part in KINDS[f.kind].spoils and not f.consequence_of]
     if causes:

@@ -24,7 +24,9 @@ def _sentences(diagnosis: Diagnosis, training: Training) -> Iterator[str]:
     newest = [finding for finding in diagnosis.findings if finding.step == training.step]
     sound = [status.part for status in diagnosis.parts if status.status == "sound"]
     early = [status.part for status in diagnosis.parts if status.too_early]
-    unjudged = [s.part for s in diagnosis.parts if s.status == "not judged" and not s.too_early]
+    absent = [status.part for status in diagnosis.parts if status.absent]
+    unjudged = [s.part for s in diagnosis.parts if s.status == "not judged"]
+    unjudged = [part for part in unjudged if part not in early + absent]
     if newest:
         root = newest[0]
         yield f"The fault is in the {NAMES[root.part]}. {root.message}"
@@ -38,11 +40,13 @@ def _sentences(diagnosis: Diagnosis, training: Training) -> Iterator[str]:
         age = "" if training.updates is None else f"after {counted(training.updates, 'update')}, "
         yield f"It is too early to say: {age}no skill shows yet in the {_listed(early)}."
     elif not unjudged:
-        yield "Every part of the agent is sound."
+        yield f"Every part {'that the agent has' if absent else 'of the agent'} is sound."
     elif sound:
         yield f"Of the agent's parts, the {_listed(sound)} {'are' if sound[1:] else 'is'} sound."
     if unjudged and not newest:
         yield f"Not judged: the {_listed(unjudged)}."
+    if absent and not newest:
+        yield f"Absent: the {_listed(absent)}."
     if training.trend is not None:
         yield str(training.trend)
     if past := [f for f in diagnosis.findings if f.kind not in {now.kind for now in newest}]:

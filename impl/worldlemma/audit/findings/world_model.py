@@ -12,8 +12,10 @@ from worldlemma.audit.findings.rule import (
     WORLD_MODEL_LEARNS,
     Case,
     Rule,
+    Score,
     downstream,
 )
+from worldlemma.audit.measures.dynamics import READ_OUT
 from worldlemma.audit.measures.metric import Part
 
 LEAST_INFORMATION = 0.1  # nats
@@ -62,20 +64,28 @@ def _weak_decoder(case: Case) -> Iterator[str]:
         yield f"On the pixels that move, its error is {moving} of the mean frame's."
 
 
+def _open_loop(case: Case, name: str) -> Score:
+    """One of the open loop's measures, as it was read out if it had to be."""
+    return case[READ_OUT[name]] if case[READ_OUT[name]].known else case[name]
+
+
 def _no_dynamics(case: Case) -> Iterator[str]:
-    prior, held = case["prior_error"], case["held_state_error"]
+    prior, held = case["prior_error"], _open_loop(case, "held_state_error")
     # Within its free bits the prior is not trained, and may be far from a quiet posterior.
     if prior.low >= USELESS_PRIOR and (
         case["kl"].low >= BEYOND_FREE_BITS or not held.high < USELESS_PRIOR
     ):
         yield f"The prior is {prior} times as far from the posterior as the average posterior is."
-    if held.low >= USELESS_ROLLOUT and not case["open_loop_error"].value < USELESS_ROLLOUT:
+    if (
+        held.low >= USELESS_ROLLOUT
+        and not _open_loop(case, "open_loop_error").value < USELESS_ROLLOUT
+    ):
         yield f"At its best horizon, the open-loop error is {held} times that of standing still."
 
 
 def _ignored_actions(case: Case) -> Iterator[str]:
-    wrong, fit = case["wrong_action_error"], case["action_fit"]
-    wild = case["held_state_error"].low >= WILD_ROLLOUT
+    wrong, fit = _open_loop(case, "wrong_action_error"), case["action_fit"]
+    wild = _open_loop(case, "held_state_error").low >= WILD_ROLLOUT
     if not wild and wrong.high < IGNORED_ACTIONS and fit.low >= ACTIONS_MATTER:
         yield (
             f"Wrong actions multiply the open-loop error by {wrong}, though the change into a "

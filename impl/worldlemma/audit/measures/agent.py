@@ -42,6 +42,11 @@ class Absent(NotMeasurable):
     """The agent does not offer a part."""
 
 
+def absence(part: str) -> str:
+    """The reason that the measures of a part give if the agent lacks it."""
+    return f"The agent has no {part}."
+
+
 @contextmanager
 def users_code(doing: str, part: str = "model") -> Iterator[None]:
     """Turn an exception of the agent's own into the reason that something is not measured.
@@ -148,7 +153,7 @@ def _call(part: str, name: str, method: Callable[..., T | None] | None, *given: 
     with users_code(f"{name} fails on {' and '.join(str(tuple(x.shape)) for x in given)}", part):
         answer = method(*(x.clone() for x in given)) if method else None
     if answer is None:
-        raise Absent(f"The agent has no {part}.")
+        raise Absent(absence(part))
     return answer
 
 

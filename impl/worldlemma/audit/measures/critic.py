@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +16,7 @@ from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Readings
 from worldlemma.audit.measures.imagination import HORIZON
 from worldlemma.audit.measures.metric import Metric
-from worldlemma.audit.measures.sample import scored_steps
+from worldlemma.audit.measures.sample import require_rewards, scored_steps
 from worldlemma.audit.measures.skill import (
     by_clip,
     deviations,
@@ -53,7 +52,7 @@ def measure(examination: Examination) -> Readings:
     """They need the discount that the critic was trained with."""
     values = examination.checked().value(examination.starts())
     if examination.traits.discount is None:
-        raise NotMeasurable("The agent does not state its discount. Give it `traits`.")
+        raise NotMeasurable("The critic's discount is not known. Give it in `traits`, or --assume.")
     exhibits: dict[str, Any] = {}
 
     def imagined() -> Estimate:
@@ -106,8 +105,7 @@ def _correlation(examination: Examination, values: Tensor) -> Estimate:
 
 def _recorded(examination: Examination) -> Estimate:
     clips, states = examination.sample().clips, examination.states()
-    if not np.isfinite(clips.rewards[~clips.is_first]).all():
-        raise NotMeasurable("The frames came without finite rewards.")
+    require_rewards(clips)
     values = examination.checked().value(states.flatten(0, 1)).view(states.shape[:2]).cpu().double()
     rewards, remainder, steps = recorded_returns(clips, values, examination.discount)
     counted = scored_steps(clips) & (steps > 0)

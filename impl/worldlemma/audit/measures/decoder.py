@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from worldlemma.audit.measures.agent import NotFinite
+from worldlemma.audit.measures.agent import Absent, NotFinite, absence
 from worldlemma.audit.measures.estimate import (
     Estimate,
     Figures,
@@ -40,7 +40,7 @@ def measure(examination: Examination) -> Readings:
     clips, traits = examination.sample().clips, examination.traits
     counted, errors = scored_steps(clips), examination.along_clips().errors
     if errors is None:
-        raise NotMeasurable("The agent has no decoder.")
+        raise Absent(absence("decoder"))
     if errors.isinf().any():
         raise NotFinite("decoder")
     decoded, mean, moved, moved_mean = errors.cpu().unbind(2)

@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from worldlemma.audit.measures.agent import Absent
-from worldlemma.audit.measures.estimate import Estimate, Figures, NotMeasurable, Unmeasured
+from worldlemma.audit.measures.estimate import (
+    Estimate,
+    Figures,
+    NotMeasurable,
+    Unmeasured,
+    unmeasured,
+)
 from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Readings
 from worldlemma.audit.measures.film import film
 from worldlemma.audit.measures.imagination import random_actions
 from worldlemma.audit.measures.metric import Metric
-from worldlemma.audit.measures.sample import WARM_UP, inputs_of
+from worldlemma.audit.measures.readout import Readout, without_carried
+from worldlemma.audit.measures.sample import WARM_UP, inputs_of, scored_steps
 from worldlemma.audit.measures.skill import FEWEST_CLIPS, mean_over, over_baseline
+from worldlemma.audit.measures.tracing import Pass, encode_along
 
 HORIZONS = (1, 2, 4, 8)
 _IMAGE_STARTS, _VECTOR_STARTS = 2, 8  # in each clip
@@ -36,11 +45,19 @@ METRICS = {
         "Error under wrong actions", "Over that under the true ones, where they differ most.", 1
     ),
 }
+READ_OUT = {name: f"readout_{name}" for name in METRICS}
+"""The same three, for a recurrent agent without a decoder."""
+METRICS |= {
+    READ_OUT[name]: Metric(
+        f"{metric.label}, read out", "The same among the encoder's features, for lack of frames.", 1
+    )
+    for name, metric in METRICS.items()
+}
 
 
 @dataclass(frozen=True)
 class _Space:
-    """Where predictions are compared: among observations, or without a decoder among states."""
+    """Where predictions are compared: among observations, or else as `readout` says."""
 
     name: str
     show: Callable[[Tensor], Tensor]
@@ -50,7 +67,25 @@ class _Space:
 
 def measure(examination: Examination) -> Readings:
     """Squared errors by horizon, beside those of four predictors without dynamics."""
-    errors, counted, space = open_loop_errors(examination)
+    space = _space(examination)
+    readings = _judge(examination, space)
+    along = examination.along_clips()
+    stochastic = along.probabilities is not None or along.moments is not None
+    if space.name == "observation" or not (stochastic and _has_memory(along)):
+        reason = "It is for a recurrent agent without a decoder."
+        return readings | Readings(unmeasured(reason, *READ_OUT.values()))
+    read = _judge(examination, _read_out(examination))
+    return readings | replace(read, figures={READ_OUT[n]: x for n, x in read.figures.items()})
+
+
+def _has_memory(along: Pass) -> bool:
+    assert along.state is not None
+    assert along.posterior is not None
+    return along.state.shape[-1] > along.posterior.shape[-1]
+
+
+def _judge(examination: Examination, space: _Space) -> Readings:
+    errors, counted = open_loop_errors(examination, space)
     usable = [h for h in HORIZONS if counted[h].any(1).sum() >= FEWEST_CLIPS]
     if not usable:
         raise NotMeasurable(f"It takes {FEWEST_CLIPS} clips of {WARM_UP + 2} consecutive steps.")
@@ -76,21 +111,21 @@ def measure(examination: Examination) -> Readings:
         "wrong_action_error": best("wrong_actions", ["model"] * len(usable), max),
     }
     drawn = {name: [asdict(point) for point in curve] for name, curve in curves.items()}
-    exhibits = {"horizons": {"horizons": usable, "space": space, **drawn}}
-    if space == "observation" and (strips := film(examination)):
+    exhibits = {"horizons": {"horizons": usable, "space": space.name, **drawn}}
+    if space.name == "observation" and (strips := film(examination)):
         exhibits["film"] = strips
     return Readings(figures, exhibits=exhibits)
 
 
 def open_loop_errors(
-    examination: Examination,
-) -> tuple[dict[str, dict[int, Tensor]], dict[int, Tensor], str]:
-    """Each predictor's errors (N, starts) by horizon, which of them count, and their space."""
+    examination: Examination, space: _Space
+) -> tuple[dict[str, dict[int, Tensor]], dict[int, Tensor]]:
+    """Each predictor's errors (N, starts) by horizon, and which of them count."""
     clips, states, agent = examination.sample().clips, examination.states(), examination.checked()
     count, length = clips.is_first.shape
     if length < WARM_UP + 2:
         raise NotMeasurable(f"It takes clips of {WARM_UP + 2} consecutive steps.")
-    space, seed = _space(examination), examination.method.seed
+    seed = examination.method.seed
     actions = torch.tensor(clips.actions)
     recorded, generator = (
         actions[torch.tensor(~clips.is_first)],
@@ -124,7 +159,7 @@ def open_loop_errors(
         return torch.stack(columns, 1) if columns else torch.zeros(count, 0, dtype=dtype)
 
     errors = {n: {h: stacked(c, torch.float32) for h, c in by.items()} for n, by in found.items()}
-    return errors, {h: stacked(c, torch.bool) for h, c in alive.items()}, space.name
+    return errors, {h: stacked(c, torch.bool) for h, c in alive.items()}
 
 
 def _space(examination: Examination) -> _Space:
@@ -133,13 +168,21 @@ def _space(examination: Examination) -> _Space:
     try:
         agent.decode(states[:2, 0], shape)
     except Absent:
-        return _Space("state", lambda x: x, lambda t: states[:, t], states.mean((0, 1)))
+        show = partial(without_carried, traits=examination.traits)
+        return _Space("state", show, lambda t: show(states[:, t]), show(states).mean((0, 1)))
 
     def real(step: int) -> Tensor:
         return inputs_of(sample.clips, slice(None), slice(step, step + 1))[:, 0].to(states.device)
 
     mean = sample.mean_input.to(states.device)
     return _Space("observation", lambda x: agent.decode(x, shape), real, mean)
+
+
+def _read_out(examination: Examination) -> _Space:
+    clips = examination.sample().clips
+    features = encode_along(examination.agent, clips, examination.device)
+    readout = Readout.fit(examination.states(), features, scored_steps(clips))
+    return _Space("feature", readout, lambda t: readout.targets[:, t], readout.targets.mean((0, 1)))
 
 
 FAMILY = Family("dynamics", METRICS, measure)

@@ -32,6 +32,8 @@ class Readings:
     """`decoder_error` for each key of the observation."""
     not_finite: tuple[str, ...] = ()
     """The weights and the outputs that hold NaN or infinity."""
+    simplex_latent: bool = False
+    """Whether the encoder's units are probabilities, as `Traits` says."""
 
     def value(self, name: str) -> float | None:
         """None unless it was measured."""
@@ -50,6 +52,7 @@ class Readings:
             self.extras_encoder or other.extras_encoder,
             self.decoder_keys | other.decoder_keys,
             tuple(dict.fromkeys(self.not_finite + other.not_finite)),
+            self.simplex_latent or other.simplex_latent,
         )
 
 

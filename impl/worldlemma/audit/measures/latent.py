@@ -19,6 +19,7 @@ from worldlemma.audit.measures.estimate import (
 from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Readings
 from worldlemma.audit.measures.metric import Metric
+from worldlemma.audit.measures.readout import without_carried
 from worldlemma.audit.measures.sample import scored_steps
 from worldlemma.audit.measures.skill import (
     complement,
@@ -75,7 +76,9 @@ def measure(examination: Examination) -> Readings:
     figures |= attempt_each(
         prior_error=lambda: over_baseline(from_prior, from_average, counted, flat)
     )
-    state = along.posterior if along.state is None else examination.states()
+    state = along.posterior
+    if along.state is not None:
+        state = without_carried(examination.states(), examination.traits)
     figures |= attempt_each(state_r2=lambda: _probe(examination, state, counted))
     return Readings(figures)
 

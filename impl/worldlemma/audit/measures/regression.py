@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_FOLDS = 4
+FOLDS = 4
 _RIDGE = 1e-3
 _WIDEST_IMAGE = 32
 
@@ -20,19 +20,21 @@ def flattened(inputs: Tensor) -> Tensor:
 
 
 def leading_components(rows: Tensor, count: int) -> Tensor:
-    """The centred rows (B, D) on their `count` leading principal directions, in float64.
-
-    The directions come from two rounds of subspace iteration with a fixed start.
-    """
+    """The centred rows (B, D) on their `count` leading principal directions, in float64."""
     x = rows.float() - rows[0].float()  # makes a constant column exactly zero
     x -= x.mean(0)
     if x.shape[1] > count:
-        start = torch.randn(x.shape[1], count, generator=torch.Generator().manual_seed(0))
-        basis = start.to(x)
-        for _ in range(2):
-            basis = torch.linalg.qr(x.T @ (x @ basis / x.abs().max().clamp(min=1e-30))).Q
-        x = x @ basis
+        x = x @ leading_directions(x, count)
     return x.cpu().double()
+
+
+def leading_directions(centred: Tensor, count: int) -> Tensor:
+    """(D, count), for rows (B, D): by two rounds of subspace iteration with a fixed start."""
+    start = torch.randn(centred.shape[1], count, generator=torch.Generator().manual_seed(0))
+    basis, scale = start.to(centred), centred.abs().max().clamp(min=1e-30)
+    for _ in range(2):
+        basis = torch.linalg.qr(centred.T @ (centred @ basis / scale)).Q
+    return basis
 
 
 def standardised(x: Tensor) -> Tensor:
@@ -46,14 +48,25 @@ def standardised(x: Tensor) -> Tensor:
 def held_out_residuals(x: Tensor, y: Tensor, clip: Tensor) -> Tensor:
     """y (B, K) less its ridge regression on x (B, D), fitted without the row's `clip` (B,)."""
     x = functional.pad(standardised(x), (0, 1), value=1.0)
-    ridge = _RIDGE * len(x) * torch.eye(x.shape[1], dtype=x.dtype)
-    ridge[-1, -1] = 1e-9
-    gram, moments, residuals = x.T @ x + ridge, x.T @ y, y.clone()
-    for fold in range(_FOLDS):
-        own = clip % _FOLDS == fold
-        weights = torch.linalg.solve(gram - x[own].T @ x[own], moments - x[own].T @ y[own])
+    residuals = y.clone()
+    for fold, weights in enumerate(held_out_weights(x, y, clip)):
+        own = clip % FOLDS == fold
         residuals[own] -= x[own] @ weights
     return residuals
+
+
+def held_out_weights(x: Tensor, y: Tensor, clip: Tensor) -> Tensor:
+    """(FOLDS, D, K): ridge regressions of y on x, whose last column is ones and is not shrunk.
+
+    Number f is fitted without the rows whose `clip` leaves the remainder f.
+    """
+    ridge = _RIDGE * len(x) * torch.eye(x.shape[1], dtype=x.dtype)
+    ridge[-1, -1] = 1e-9
+    gram, moments = x.T @ x + ridge, x.T @ y
+    folds = (clip % FOLDS == fold for fold in range(FOLDS))
+    return torch.stack(
+        [torch.linalg.solve(gram - x[f].T @ x[f], moments - x[f].T @ y[f]) for f in folds]
+    )
 
 
 def neighbour_means(x: Tensor, y: Tensor, clip: Tensor, count: int) -> Tensor:

@@ -20,6 +20,8 @@ from worldlemma.audit.measures.inputs import Inputs
 from worldlemma.audit.measures.paper import ENCODER_METRICS
 from worldlemma.protocols import Described, ExtrasEncoder, SequenceModel
 
+_SINGULAR = "Each group of the latent sums to 1, so its covariance is singular by design."
+
 
 def measure(examination: Examination) -> Readings:
     """The geometry, dependence and symmetry of the audited latent."""
@@ -47,8 +49,9 @@ def measure(examination: Examination) -> Readings:
 def readings_of(encoder: MeasuredEncoder, agent: object) -> Readings:
     """An agent that states its traits is believed on whether its encoder is frozen."""
     frozen = agent.traits.frozen_encoder if isinstance(agent, Described) else encoder.frozen
+    simplex = isinstance(agent, Described) and agent.traits.simplex_latent
     return Readings(
-        encoder.figures,
+        encoder.figures | (unmeasured(_SINGULAR, "tc_debiased") if simplex else {}),
         encoder.notes,
         {"lee_picture": asdict(encoder.picture)} if encoder.picture else {},
         encoder.units,
@@ -56,6 +59,7 @@ def readings_of(encoder: MeasuredEncoder, agent: object) -> Readings:
         encoder.input_rank,
         frozen_encoder=frozen,
         not_finite=("the output of the encoder",) * encoder.not_finite,
+        simplex_latent=simplex,
     )
 
 

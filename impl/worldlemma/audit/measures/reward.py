@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from worldlemma.audit.measures.agent import NotFinite
+from worldlemma.audit.measures.agent import Absent, NotFinite, absence
 from worldlemma.audit.measures.estimate import (
     Estimate,
     NotMeasurable,
@@ -16,7 +15,7 @@ from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Readings
 from worldlemma.audit.measures.inputs import evenly_spaced
 from worldlemma.audit.measures.metric import Metric
-from worldlemma.audit.measures.sample import scored_steps
+from worldlemma.audit.measures.sample import require_rewards, scored_steps
 from worldlemma.audit.measures.skill import FEWEST_CLIPS, complement, deviations, over_baseline
 
 _POINTS = 400
@@ -42,8 +41,7 @@ def measure(examination: Examination) -> Readings:
     """On the evenly spread clips, and on those that end on a rare reward."""
     clips = examination.sample().clips
     seen = _predicted(examination, imagined=False, events=False)
-    if not np.isfinite(clips.rewards[~clips.is_first]).all():
-        raise NotMeasurable("The frames came without finite rewards.")
+    require_rewards(clips)
     real, counted = torch.tensor(clips.rewards).double(), scored_steps(clips)
 
     def r_squared(imagined: bool) -> Estimate:
@@ -76,7 +74,7 @@ def _predicted(examination: Examination, *, imagined: bool, events: bool) -> Ten
     if imagined or along.reward is None:
         states = examination.one_step_ahead if imagined else examination.states
         if along.state is None and not imagined:
-            raise NotMeasurable("The agent has no reward head.")
+            raise Absent(absence("reward head"))
         found = states(events=events)
         return (
             examination.checked().reward(found.flatten(0, 1)).view(found.shape[:2]).cpu().double()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from worldlemma.audit.measures import regression
+from worldlemma.audit.measures.estimate import NotMeasurable
 from worldlemma.audit.measures.inputs import as_float, as_tensor
 from worldlemma.protocols import Clips, EventReplay, Replay
 
@@ -75,6 +76,12 @@ def inputs_of(clips: Clips, which: slice | list[int], steps: slice = slice(None)
     observations = clips.observations[which][:, steps]
     flat = as_tensor(observations.reshape(-1, *observations.shape[2:]))
     return as_float(flat).view(*observations.shape[:2], *flat.shape[1:])
+
+
+def require_rewards(clips: Clips) -> None:
+    """Refuse clips in which an action has no finite reward."""
+    if not np.isfinite(clips.rewards[~clips.is_first]).all():
+        raise NotMeasurable("The frames came without finite rewards.")
 
 
 def scored_steps(clips: Clips) -> Tensor:

@@ -63,17 +63,27 @@ def run_along(
     return Pass(**{name: torch.cat(c) for name, c in columns.items() if c[0] is not None})
 
 
-def _pieces(
-    agent: object, clips: Clips, device: torch.device, reconstruct: bool, mean: Tensor | None
-) -> Iterator[Pass]:
+def encode_along(agent: object, clips: Clips, device: torch.device) -> Tensor:
+    """(N, T, E): the encoder's features of each frame."""
+    return torch.cat([_encode(agent, inputs) for _, inputs in _batches(clips, device)])
+
+
+def _batches(clips: Clips, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
+    """Some clips at a time, with their inputs."""
     count, length = clips.is_first.shape
     images = clips.observations.ndim == 5
     at_once = max(1, _FRAMES_AT_ONCE // length) if images else count
     for start in range(0, count, at_once):
         part = slice(start, start + at_once)
-        inputs = inputs_of(clips, part).to(device)
-        if not isinstance(agent, SequenceModel):
-            yield _encode(agent, inputs)
+        yield part, inputs_of(clips, part).to(device)
+
+
+def _pieces(
+    agent: object, clips: Clips, device: torch.device, reconstruct: bool, mean: Tensor | None
+) -> Iterator[Pass]:
+    for part, inputs in _batches(clips, device):
+        if not isinstance(agent, SequenceModel):  # then the state is the encoder's output
+            yield Pass(state=_encode(agent, inputs))
             continue
         arrays = clips.actions, clips.rewards, clips.is_first
         given = [torch.tensor(array[part], device=device) for array in arrays]
@@ -97,11 +107,10 @@ def _pieces(
         )
 
 
-def _encode(agent: object, inputs: Tensor) -> Pass:
-    """Without a memory, the state is the encoder's output."""
+def _encode(agent: object, inputs: Tensor) -> Tensor:
     with users_code(f"encode fails on inputs of shape {tuple(inputs.shape[2:])}"):
         features = latent_of(as_function(agent)(inputs.flatten(0, 1).clone()))[0]
-        return Pass(state=features.reshape(*inputs.shape[:2], -1))
+        return features.reshape(*inputs.shape[:2], -1)
 
 
 def _errors(reconstruction: Tensor | None, inputs: Tensor, mean: Tensor | None) -> Tensor | None:
