@@ -190,8 +190,9 @@ class Architecture:
         if self.image is None or self.encoder is None:
             return 0
         height, width = self.image[:2]
+        odd = self.encoder.downsample == "stride"  # a pool drops an odd row, and a stride pads it
         for _ in range(len(self.encoder.channels) - self.encoder.outer):
-            height, width = -(-height // 2), -(-width // 2)
+            height, width = (height + odd) // 2, (width + odd) // 2
         return height * width * self.encoder.channels[-1]
 
     @property

@@ -143,7 +143,11 @@ class Conv(Layer):
 
 
 def _max_pool(x: Tensor) -> Tensor:
-    """The maximum of each 2x2 window. Tied entries share the derivative equally, as in JAX."""
+    """The maximum of each 2x2 window. Tied entries share the derivative equally, as in JAX.
+
+    An odd last row or column is dropped.
+    """
+    x = x[:, : x.shape[1] // 2 * 2, : x.shape[2] // 2 * 2]
     if x.requires_grad or forward_ad.unpack_dual(x).tangent is not None:
         return torch.amax(x.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)), (2, 4))
     rows = torch.maximum(x[:, ::2], x[:, 1::2])  # the same values, ten times as fast

@@ -57,9 +57,8 @@ class LoadedAgent(WorldModel):
     def __init__(self, architecture: Architecture, weights: Mapping[str, Tensor]) -> None:
         with torch.device("meta"):
             super().__init__(architecture, seed=None)
-        _fill(self, weights)
-        dtypes = {str(value.dtype).removeprefix("torch.") for value in weights.values()}
-        self.stored_dtype = "+".join(sorted(dtypes))
+        fill(self, weights)
+        self.stored_dtype = stored_dtype(weights)
         self.notes: tuple[str, ...] = ()
         self.discount: float | None = None
         self.interface = Interface(
@@ -97,7 +96,7 @@ class LoadedAgent(WorldModel):
     def _head(self, stack: Stack, outputs: int, weights: Mapping[str, Tensor]) -> MLP:
         with torch.device("meta"):
             head = MLP(self.architecture.state_features, stack, outputs)
-        _fill(head, weights)
+        fill(head, weights)
         return head
 
     def policy(self, state: Tensor) -> Distribution | None:
@@ -125,7 +124,12 @@ class LoadedAgent(WorldModel):
         )
 
 
-def _fill(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+def stored_dtype(weights: Mapping[str, Tensor]) -> str:
+    """Their precision, or precisions."""
+    return "+".join(sorted({str(w.dtype).removeprefix("torch.") for w in weights.values()}))
+
+
+def fill(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
     """Give a module that was built on the meta device its weights, and freeze it."""
     wanted = {name: tuple(value.shape) for name, value in module.named_parameters()}
     for name in sorted(wanted.keys() | weights.keys()):

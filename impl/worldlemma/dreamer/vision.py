@@ -42,8 +42,8 @@ class ConvEncoder(nn.Module):
     def __init__(self, image: tuple[int, int, int], shape: ImageEncoder) -> None:
         super().__init__()
         factor = 2 ** (len(shape.channels) - shape.outer)
-        if shape.downsample == "pool" and (image[0] % factor or image[1] % factor):
-            raise InputError(f"A pooling encoder needs sides that {factor} divides, not {image}.")
+        if shape.downsample == "pool" and min(image[:2]) < factor:
+            raise InputError(f"A pooling encoder needs sides of {factor} or more, not {image}.")
         self.shape = shape
         self.units = nn.ModuleList()
         inputs = image[2]

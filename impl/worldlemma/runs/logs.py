@@ -140,7 +140,20 @@ def jsonl_rows(path: Path, notes: list[str] | None = None) -> Iterator[Row]:
 
 
 def event_rows(path: Path, tags: tuple[str, ...], notes: list[str]) -> Iterator[Row]:
-    """The scalars of a TensorBoard file whose tags start with one of `tags`.
+    """The scalars of a TensorBoard file whose tags start with one of `tags`."""
+    for step, value in _summaries(path, tags, notes):
+        if value.HasField("simple_value") and step >= 0:
+            yield {"step": step, value.tag: value.simple_value}
+
+
+def event_text(path: Path, tag: str) -> bytes:
+    """The first text in a TensorBoard file whose tag starts so. Empty if there is none."""
+    texts = (text for _, value in _summaries(path, (tag,), []) for text in value.tensor.string_val)
+    return next(texts, b"")
+
+
+def _summaries(path: Path, tags: tuple[str, ...], notes: list[str]) -> Iterator[tuple[int, Any]]:
+    """The small entries whose tags start with one of `tags`, each with its step.
 
     Records are walked by their lengths, and only those that mention a tag are verified and
     parsed. TensorBoard's own loader checksums them all in Python, which takes minutes with videos.
@@ -165,9 +178,6 @@ def event_rows(path: Path, tags: tuple[str, ...], notes: list[str]) -> Iterator[
                 intact = False
                 continue
             event = Event.FromString(record)
-            for value in event.summary.value:
-                is_scalar = value.HasField("simple_value") and event.step >= 0
-                if is_scalar and value.tag.startswith(tags):
-                    yield {"step": event.step, value.tag: value.simple_value}
+            yield from ((event.step, v) for v in event.summary.value if v.tag.startswith(tags))
     if not intact:
         notes.append(f"Skipped the torn or damaged records of {path.name}.")

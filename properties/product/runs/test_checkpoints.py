@@ -108,7 +108,7 @@ def test_another_trainers_configuration_is_not_said_to_be_missing(tmp_path):
         ("checkpoints/last.pt", "tokenizer", ["config/trainer.yaml", "metrics.jsonl"]),
         ("model.pt", "model", ["run.json"]),
     ],
-    ids=["r2dreamer", "tdmpc2", "iris", "sacred"],
+    ids=["like-r2dreamer", "like-tdmpc2", "iris", "sacred"],
 )
 def test_another_trainers_folder_is_not_mistaken_for_ours(tmp_path, command, weights, key, others):
     for name in (weights, *others):

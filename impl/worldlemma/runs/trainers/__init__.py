@@ -12,9 +12,18 @@ from worldlemma.runs.trainer import Trainer, files
 from worldlemma.runs.trainers.dreamer_torch import DreamerTorch
 from worldlemma.runs.trainers.official import Official
 from worldlemma.runs.trainers.own import OwnTrainer
+from worldlemma.runs.trainers.r2dreamer import R2Dreamer
 from worldlemma.runs.trainers.sheeprl import SheepRL
+from worldlemma.runs.trainers.tdmpc2 import TDMPC2
 
-TRAINERS: tuple[type[Trainer], ...] = (DreamerTorch, OwnTrainer, SheepRL, Official)
+TRAINERS: tuple[type[Trainer], ...] = (
+    DreamerTorch,
+    OwnTrainer,
+    SheepRL,
+    Official,
+    R2Dreamer,
+    TDMPC2,
+)
 """The first that recognises a folder reads it."""
 
 _OTHERS = "For any other trainer, load the model yourself with --model."
@@ -49,9 +58,19 @@ def detect(folder: Path, assume: Mapping[str, Any]) -> Trainer:
     raise _not_a_run(folder)
 
 
+def _runs_inside(folder: Path) -> list[str]:
+    places = [(depth, kind.mark) for kind in TRAINERS for depth in range(1, kind.depth + 1)]
+    return sorted(
+        {
+            "/".join(path.relative_to(folder).parts[:depth])
+            for depth, mark in (*places, (1, "version_*/config.yaml"))
+            for path in files(folder, "*/" * depth + mark)
+        }
+    )
+
+
 def _not_a_run(folder: Path) -> InputError:
-    marks = files(folder, *(f"*/{kind.mark}" for kind in TRAINERS), "*/version_*/config.yaml")
-    if inside := sorted({path.relative_to(folder).parts[0] for path in marks}):
+    if inside := _runs_inside(folder):
         listed = ", ".join(inside[:5]) + (", ..." if len(inside) > 5 else "")
         return InputError(f"{folder} is not a run, but holds some ({listed}). Pass those folders.")
     for kind in reversed(TRAINERS):

@@ -149,8 +149,9 @@ class Translation(Filing):
         factor = 2 ** (len(encoder.channels) - encoder.outer)
         colours = self.weights["encoder.units.0.layer.weight"].shape[1]
         for size in (*sizes, [math.isqrt(cells) * factor] * 2):
-            sides = [n for n in size if type(n) is int and 0 < n <= 2**14 and n % factor == 0]
-            if len(sides) == 2 and sides[0] * sides[1] == cells * factor**2:
+            sides = [n for n in size if type(n) is int and 0 < n <= 2**14]
+            halves = encoder.downsample == "pool" or not any(n % factor for n in sides)
+            if halves and len(sides) == 2 and (sides[0] // factor) * (sides[1] // factor) == cells:
                 return sides[0], sides[1], colours
         raise InputError(
             f"Its {features} image features fit no square frame. Supply image_size, as 64x96."

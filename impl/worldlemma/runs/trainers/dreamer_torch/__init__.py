@@ -26,6 +26,7 @@ from worldlemma.runs.trainer import (
     Trainer,
     files,
     from_newest,
+    holds,
     stamp,
 )
 from worldlemma.runs.trainers.dreamer_torch import contents
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 _FEWEST_FRAMES = 32
 """In a replay that is to show the settings."""
 _LOG = "metrics.jsonl"
+_FOREIGN = (".hydra", "eval.csv")
 _LOSSES = r"(?!log_)\w+_(loss|grad_norm)"
 _SETTINGS: dict[Role, tuple[str, float]] = {
     "learning_rate": ("model_lr", 1e-4),
@@ -82,17 +84,13 @@ class DreamerTorch(Trainer):
     def recognise(cls, folder: Path, assume: Mapping[str, Any]) -> Self | None:
         marked = files(folder, cls.mark, "step_*.pt", "snapshots/*.pt")
         candidates = files(folder, *cls.checkpoints) if files(folder, _LOG) else marked
-        if (folder / "train_eps").is_dir() or files(folder / STORE, "*.pt"):
+        if (folder / "train_eps").is_dir():
             return cls(folder, assume)
-        # Other trainers name their files alike, so the weights decide, unless they are damaged.
-        verdicts = []
-        for path in candidates:
-            with suppress(InputError):
-                verdicts.append(bool(contents.world_model(CheckpointFile(path))))
-                if verdicts[-1]:
-                    return cls(folder, assume)
-        damaged = marked and not verdicts and not (folder / ".hydra").exists()
-        return cls(folder, assume) if damaged else None
+        kept = files(folder / STORE, "*.pt")
+        verdict = holds(candidates + kept, contents.world_model)
+        if verdict is None:  # its weights are damaged, unless they are another trainer's
+            verdict = bool(marked or kept) and not any((folder / n).exists() for n in _FOREIGN)
+        return cls(folder, assume) if verdict else None
 
     def _step(self, path: Path) -> tuple[int, bool]:
         file = CheckpointFile(path)
@@ -199,7 +197,7 @@ class DreamerTorch(Trainer):
         """Its steps count frames, and its replay's size actions. 0 if the log does not show it."""
         with suppress(InputError):
             for row in jsonl_rows(self.folder / _LOG):
-                if row["step"] and is_number(size := row.get("dataset_size")) and size > 0:
+                if row["step"] and is_number(size := row.get("dataset_size", 0)) and size > 0:
                     frames: float = row["step"] / size
                     return round(frames) if abs(frames - round(frames)) < 0.1 else 0
         return 0
