@@ -7,9 +7,9 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Normal
+from torch.distributions import Categorical, Normal
 
-from worldlemma.protocols import Trace
+from worldlemma.protocols import ActionPart, Interface, Trace, Traits
 
 MOTION, LEGS, ACTIONS = 6, 2, 4
 
@@ -92,10 +92,66 @@ class Lander(nn.Module):
         return torch.sigmoid(-self.done_head(self.decoder_backbone(state)))[..., 0]
 
 
-def load(path: Path) -> Lander:
+def read(path: Path) -> dict[str, Tensor]:
     weights = torch.load(path, map_location="cpu", weights_only=True)
-    weights = {name.removeprefix("rssm."): value for name, value in weights.items()}
+    return {name.removeprefix("rssm."): value for name, value in weights.items()}
+
+
+def load(path: Path) -> Lander:
+    weights = read(path)
     width, latent = weights["gru.weight_hh"].shape[1], weights["gru.weight_ih"].shape[1] - ACTIONS
     model = Lander(width, latent)
     model.load_state_dict(weights)
     return model
+
+
+def head(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    layers = nn.Sequential()
+    for size in (inputs, width, width):
+        layers.extend([nn.Linear(size, width), nn.ReLU()])
+    return layers.append(nn.Linear(width, outputs))
+
+
+class Pilot(Lander):
+    """The world model, with the actor and the critic that were trained in it."""
+
+    traits = Traits(
+        discount=0.99,
+        interface=Interface(
+            observation=(MOTION + LEGS,),
+            actions=(ActionPart(ACTIONS, discrete=True),),
+            time_limit=600,
+            notes=("Its author plays the likeliest action, and cuts the engines after landing.",),
+        ),
+    )
+
+    def __init__(self, width: int = 256, latent: int = 16) -> None:
+        super().__init__(width, latent)
+        self.actor = head(width + latent, width, ACTIONS)
+        self.critic = head(width + latent, width, 1)
+
+    def policy(self, state: Tensor) -> Categorical:
+        return Categorical(logits=self.actor(state), validate_args=False)
+
+    def value(self, state: Tensor) -> Tensor:
+        return self.critic.forward(state)[..., 0]
+
+    def observe(
+        self, memory: Tensor | None, action: Tensor, inputs: Tensor, extras: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        if memory is None:
+            memory = inputs.new_zeros(len(inputs), sum(self.sizes))
+        h = self.remember(memory, action)
+        state = torch.cat([h, self.believe(inputs, h).rsample()], -1)
+        return state, state
+
+
+def load_pilot(path: Path) -> Pilot:
+    """From a world model's file, with actor.pt and critic.pt beside it."""
+    weights = read(path)
+    for part in ("actor", "critic"):
+        for name, value in read(path.with_name(f"{part}.pt")).items():
+            weights[name.replace("net", part)] = value
+    pilot = Pilot()
+    pilot.load_state_dict(weights)
+    return pilot
