@@ -30,8 +30,13 @@ _ENDING_KEYS = {
     "is_last": ("is_last", "done", "dones"),
     "truncated": ("truncated", "truncations", "timeouts"),
 }
+_NEXT_KEYS = ("next_observations", "next_observation", "next_obs")
 _MOST_COLOURS = 4
 _MOST_CLASSES = 4096
+_ENDS_CHECKED = 16
+
+_Layout = Literal["frames", "departures", "arrivals"]
+"""Whether the rows are frames, or else transitions, read by the frame that they leave or reach."""
 
 
 def load_frames(
@@ -85,13 +90,18 @@ def load_frames(
                 f"Each action in {path.name} is assumed to follow the frame in its row. Name the "
                 "array prev_action if it led to that frame."
             )
-    transitions = action_follows and "reward" in arrays and _are_transitions(stored)
-    if transitions:
+    layout: _Layout = "frames"
+    if action_follows and "reward" in arrays and _are_transitions(stored):
+        layout = "departures"
         notes.append(
             f"Each row of {path.name} is read as a step of Gymnasium: a frame, the action taken "
             "there, and the reward and the end that followed. Give `is_first` if the rewards came "
             "with their frames."
         )
+        if name := _arrivals_key(stored, stored[frames_key].shape, arrays):
+            layout, action_follows = "arrivals", False
+            arrays["frames"] = _laid_like(stored[name], frames)
+            notes.append(f"The frames are those of {name}, which has each episode's last.")
     are_images = len(frames.shape) > 2
     columns = Columns(
         images=("frames",) if are_images else (),
@@ -109,7 +119,7 @@ def load_frames(
     chains = [[Segment(path, arrays.copy, chain_length, i)] for i in range(0, rows, chain_length)]
     replay = SegmentReplay(chains, lambda _: columns, episodic=chain_length < rows)
     white = _white_level(frames, rows) if are_images else None
-    return _Frames(path, replay, bool(columns.actions), white, notes, transitions)
+    return _Frames(path, replay, bool(columns.actions), white, notes, layout)
 
 
 def _are_transitions(stored: Arrays) -> bool:
@@ -117,9 +127,25 @@ def _are_transitions(stored: Arrays) -> bool:
     marks = {
         name for names in _ENDING_KEYS.values() for name in names if not name.startswith("is_")
     }
-    return "is_first" not in stored and bool(
-        stored.keys() & {*marks, "next_observations", "next_obs"}
-    )
+    return "is_first" not in stored and bool(stored.keys() & {*marks, *_NEXT_KEYS})
+
+
+def _arrivals_key(stored: Arrays, shape: tuple[int, ...], arrays: Arrays) -> str | None:
+    """The array of the frames that the steps lead to, if it has the ones that end episodes.
+
+    After an automatic reset it has the next episode's first frame in their place.
+    """
+    name, frames = _first_of(stored, _NEXT_KEYS), arrays["frames"]
+    flags = [arrays[role].read()[:-1] for role in _ENDING_KEYS if role in arrays]
+    if name is None or stored[name].shape != shape or not np.any(flags):
+        return None
+    ends = np.flatnonzero(np.any(flags, 0))[:_ENDS_CHECKED]
+    reset = np.array_equal(_laid_like(stored[name], frames).rows(ends), frames.rows(ends + 1))
+    return None if reset else name
+
+
+def _laid_like(array: StoredArray, frames: StoredArray) -> StoredArray:
+    return array if array.shape == frames.shape else array.reshaped(*frames.shape)
 
 
 class _Frames:
@@ -132,10 +158,10 @@ class _Frames:
         linked: bool,
         white: int | None,
         notes: list[str],
-        transitions: bool,
+        layout: _Layout,
     ) -> None:
         self._path, self._replay, self._linked = path, replay, linked
-        self._white, self._notes, self._transitions = white, notes, transitions
+        self._white, self._notes, self._layout = white, notes, layout
 
     @property
     def notes(self) -> Sequence[str]:
@@ -149,25 +175,31 @@ class _Frames:
 
     def sample_events(self, count: int, length: int, seed: int) -> Clips | None:
         """Up to `count` clips that each end on a terminal frame or a rare reward."""
-        if self._transitions:  # the frame that an event leads to is in another row, or in none
+        if self._layout == "departures":  # an event's frame is in another row, or in none
             return None
         clips = self._replay.sample_events(count, length if self._linked else 1, seed)
-        return clips and self._scaled(clips)
+        return clips and self._scaled(self._in_order(clips))
 
     def outline(self, steps: int) -> Clips:
         """One clip of whole episodes, without observations."""
         return self._in_order(self._replay.outline(steps))
 
     def _in_order(self, clips: Clips) -> Clips:
-        """Move each reward of a file of transitions to the frame that it came with.
+        """Give each frame of a file of transitions the reward that it came with.
 
-        An episode's final frame is not stored. The one before gets its reward, and is not terminal.
+        Among arrivals, an episode starts at its second frame. Departures lack its final frame, so
+        the one before gets its reward, and is not terminal.
         """
-        if not self._transitions:
+        if self._layout == "frames":
             return clips
+        if self._layout == "arrivals":
+            later = ~clips.is_first
+            actions = clips.actions * later[..., None]
+            return replace(clips, actions=actions, rewards=np.where(later, clips.rewards, 0))
         rewards = np.where(clips.is_first, 0, np.roll(clips.rewards, 1, 1))
-        if clips.is_last is not None:
-            rewards += np.where(clips.is_last, clips.rewards, 0)
+        ends = clips.is_terminal if clips.is_last is None else clips.is_last
+        if ends is not None:
+            rewards += np.where(ends, clips.rewards, 0)
         return replace(clips, rewards=rewards, is_terminal=None)
 
     def _scaled(self, clips: Clips) -> Clips:

@@ -91,6 +91,32 @@ def test_flags_that_disagree_are_not_repaired(tmp_path, trainer):
     assert clips.is_first[0].tolist() == [True, False, False, True, False]
 
 
+@pytest.mark.parametrize("shape", [(12,), (3, 4)], ids=["rows", "episodes"])
+@pytest.mark.parametrize("reset", [False, True], ids=["final frames", "automatic resets"])
+def test_a_final_reward_comes_with_the_final_frame_if_the_file_has_it(tmp_path, shape, reset):
+    step = np.arange(12)
+    place, ends = step + step // 4, step % 4 == 3  # episodes visit 0-4, 5-9 and 10-14
+    arrays = {
+        "obs": np.float32(place[:, None]),
+        "next_obs": np.float32((place + 1 + reset * ends)[:, None]),
+        "actions": np.float32(place[:, None]),
+        "rewards": 100.0 * ends + 1,
+        "terminated": ends,
+    }
+    np.savez(tmp_path / "a.npz", **{k: a.reshape(*shape, *a.shape[1:]) for k, a in arrays.items()})
+    replay = load_frames(tmp_path / "a.npz")
+    clips = replay.sample(3, 12, 0)
+    seen, later = clips.observations[..., 0], ~clips.is_first
+    assert np.array_equal(clips.actions[..., 0], (seen - 1) * later)
+    assert np.array_equal(clips.rewards > 0, later)
+    assert seen[clips.rewards > 100].tolist() == ([3, 8, 13] if reset else [4, 9, 14])
+    if reset:
+        assert clips.is_terminal is None
+    else:
+        assert seen[clips.is_terminal].tolist() == [4, 9, 14]
+        assert replay.sample_events(3, 2, 0).observations[:, -1, 0].tolist() == [4, 9, 14]
+
+
 def test_a_users_file_gives_its_ends_events_and_assumptions(tmp_path):
     rows = rows_of(12, rewarded=[9])
     del rows["is_first"], rows["is_terminal"]
