@@ -65,7 +65,7 @@ def measure(examination: Examination) -> Readings:
         require_clips(counted)
         totals = by_clip(baseline, counted)
         if totals.mean() <= 3 * totals.std() / len(totals) ** 0.5:
-            raise NotMeasurable("The agent imagines no reward that it could expect.")
+            raise NotMeasurable("The imagined rewards are too small or too uneven to judge it by.")
         return over_baseline(errors, baseline, counted, "")
 
     figures = attempt_each(
