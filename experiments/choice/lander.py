@@ -52,7 +52,8 @@ class Lander(nn.Module):
     # The audit calls the rest.
 
     def encode(self, inputs: Tensor) -> Tensor:
-        return self.obs_encoder.forward(inputs)
+        features: Tensor = self.obs_encoder(inputs)
+        return features
 
     def posterior(self, inputs: Tensor, context: Tensor) -> Tensor:
         return self.believe(inputs, context).mean
@@ -86,7 +87,7 @@ class Lander(nn.Module):
         return torch.cat([self.physics_head(features), self.contact_head(features).sigmoid()], -1)
 
     def predict_reward(self, state: Tensor) -> Tensor:
-        return self.reward_head.forward(state)[..., 0]
+        return torch.squeeze(self.reward_head(state), -1)
 
     def predict_continuation(self, state: Tensor) -> Tensor:
         return torch.sigmoid(-self.done_head(self.decoder_backbone(state)))[..., 0]
@@ -134,7 +135,7 @@ class Pilot(Lander):
         return Categorical(logits=self.actor(state), validate_args=False)
 
     def value(self, state: Tensor) -> Tensor:
-        return self.critic.forward(state)[..., 0]
+        return torch.squeeze(self.critic(state), -1)
 
     def observe(
         self, memory: Tensor | None, action: Tensor, inputs: Tensor, extras: Tensor | None = None

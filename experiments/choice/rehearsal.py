@@ -92,7 +92,7 @@ def rehearse(model: WorldModel, clips: Clips) -> Rehearsal:
         return discounted(*(_given(head(states.flatten(0, 1))).view(live.shape) for head in heads))
 
     def frames(states: Tensor) -> Tensor:
-        return _given(model.decode(states.flatten(0, 1))).unflatten(0, live.shape)
+        return torch.unflatten(_given(model.decode(states.flatten(0, 1))), 0, live.shape)
 
     def error(states: Tensor) -> Tensor:
         return ((frames(states) - seen[:, CONTEXT:]).square() / scale)[live].mean()
