@@ -1,5 +1,7 @@
 """The rules on the encoder's geometry, on made-up histories."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -175,3 +177,15 @@ def test_layers_are_described_without_their_zero_and_copied_filters():
             "roughness": None,
         }
     ]
+
+
+@pytest.mark.parametrize("change", [{"dormant": 0.6}, {"duplicated": 0.6}])
+def test_probabilities_may_be_idle_or_alike_but_may_not_collapse(change):
+    def kinds(simplex, *changes):
+        run = run_of(*changes)
+        marked = [replace(s, readings=replace(s.readings, simplex_latent=simplex)) for s in run]
+        return [finding.kind for finding in diagnose(marked).findings]
+
+    assert kinds(False, {}, change)
+    assert not kinds(True, {}, change)
+    assert kinds(True, {}, {"spread": 0.5}) == ["collapse"]

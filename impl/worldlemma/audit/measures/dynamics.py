@@ -69,16 +69,19 @@ def measure(examination: Examination) -> Readings:
     """Squared errors by horizon, beside those of four predictors without dynamics."""
     space = _space(examination)
     readings = _judge(examination, space)
-    along = examination.along_clips()
-    stochastic = along.probabilities is not None or along.moments is not None
-    if space.name == "observation" or not (stochastic and _has_memory(along)):
-        reason = "It is for a recurrent agent without a decoder."
-        return readings | Readings(unmeasured(reason, *READ_OUT.values()))
-    read = _judge(examination, _read_out(examination))
+    try:
+        if space.name == "observation" or not _is_recurrent(examination.along_clips()):
+            raise NotMeasurable("It is for a recurrent, stochastic agent without a decoder.")
+        read = _judge(examination, _read_out(examination))
+    except NotMeasurable as error:
+        return readings | Readings(unmeasured(str(error), *READ_OUT.values()))
     return readings | replace(read, figures={READ_OUT[n]: x for n, x in read.figures.items()})
 
 
-def _has_memory(along: Pass) -> bool:
+def _is_recurrent(along: Pass) -> bool:
+    """Whether it has beliefs, and its state holds more than the latent that they are of."""
+    if along.probabilities is None and along.moments is None:
+        return False
     assert along.state is not None
     assert along.posterior is not None
     return along.state.shape[-1] > along.posterior.shape[-1]
