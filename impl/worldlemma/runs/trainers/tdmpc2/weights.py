@@ -23,7 +23,7 @@ from worldlemma.runs.trainers.translation import translating
 _STYLE = Style("mish", "layer", 1e-5, bias=True)
 _COPIES = ("_detach_Qs", "_target_Qs")
 _NUMBERED = ("weight", "bias", "ln.weight", "ln.bias")
-"""Until October 2024 the critics' weights were numbered, in this order within each layer."""
+"""Until late 2024 the critics' weights were numbered, in this order within each layer."""
 _PLANNER = (
     "TD-MPC2 acts by planning in its model. What is played and judged here is its policy network, "
     "which only seeds that search and may earn less than the logged return."
