@@ -27,6 +27,7 @@ def returns_from_table(
     return_column: str | None = None,
     decimal: str | None = None,
     scale: float | None = None,
+    among_others: bool = False,
 ) -> Returns:
     """The returns in a table, at steps that count as the run's checkpoints do.
 
@@ -34,6 +35,7 @@ def returns_from_table(
         scale: How many of the table's steps make one of the checkpoints', such as an action
             repeat. By default the run's own log shows it, where the table repeats that log.
             Otherwise it is 1 or the run's action repeat, whichever fits the checkpoints' range.
+        among_others: Whether the table holds several runs' returns, under their folders' names.
 
     Raises:
         InputError: If the table cannot be read, or its steps fit the checkpoints under no scale
@@ -42,7 +44,11 @@ def returns_from_table(
     if scale is not None and not 0 < scale < math.inf:
         raise InputError(f"--returns-scale is {scale}. Give a number above 0.")
     table = read_returns(
-        path, step_column=step_column, return_column=return_column, decimal=decimal
+        path,
+        step_column=step_column,
+        return_column=return_column,
+        decimal=decimal,
+        run=run.path if among_others else None,
     )
     if not run.checkpoints:
         return table

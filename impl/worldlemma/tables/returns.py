@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from worldlemma.tables.series import (
 from worldlemma.tables.table import Table, read_table
 
 _SERIES_LABELS = ("run", "seed", "tag", "metric")
+_RUN_LABELS = ("run", "run name", "name")
 _CLOCKS = ("wall time", "timestamp")
 _MONITOR = ("r", "l", "t")
 _ONE_OF_MANY = re.compile(r"\d+\.monitor\.csv")
@@ -32,16 +35,23 @@ def read_returns(
     step_column: str | None = None,
     return_column: str | None = None,
     decimal: str | None = None,
+    run: Path | None = None,
 ) -> Returns:
     """Read one run's returns from a table. Rows without a return are passed over.
 
     Several returns at one step are several episodes. Where no step has two different returns,
     a repeated row is a copy and counts once. Rows that a resume abandoned are left out.
 
+    Args:
+        run: The folder of the run whose returns are wanted, from a table of several runs'. Those
+            name each in a column called `run`, or each in the header of a column of its own.
+
     Raises:
         InputError: If it holds no returns, or those of several trainings.
     """
     table = read_table(path, decimal=decimal)
+    if run is not None:
+        table = _of_run(table, run.resolve())
     if all(map(table.matching, _MONITOR)) and (step_column or "l").lower() in _MONITOR:
         return _monitored(table, return_column or "r", decimal)
     step_index, return_index = find_steps(table, step_column), find_returns(table, return_column)
@@ -59,6 +69,39 @@ def read_returns(
     rows = rows[np.isin(rows, standing)]
     source = f"{table.path.name}, column {table.names[return_index]!r}; one entry is one row"
     return Returns(steps[rows], values[rows], _with_notes(source, notes))
+
+
+def _of_run(table: Table, run: Path) -> Table:
+    """Its rows, or the table without the other runs' columns."""
+    endings = ["/".join(run.parts[depth:]) for depth in range(len(run.parts))]
+    names = [run.as_posix(), *endings, *reversed(run.parts[:-1])]  # the most telling first
+    for column in table.matching(*_RUN_LABELS)[:1]:
+        labels = [label.replace("\\", "/").strip("/") for label in table.labels(column)]
+        if name := _first_among(names, labels):
+            return table.select(row for row, label in enumerate(labels) if label == name)
+    owners = [header.rpartition(" - ")[0] or header for header in table.names]
+    if not (name := _first_among(names, owners)):
+        raise InputError(
+            f"{table.path} does not name the run {run.name}. Give it a column called run with "
+            "the folders' names, or a column named after each folder, or give --returns once for "
+            "each run."
+        )
+    # Weights & Biases calls a column "run - metric". A bare name heads that run's returns.
+    renamed = (
+        ("return" if header == name else header) if owner == name else header * (owner == header)
+        for header, owner in zip(table.names, owners, strict=True)
+    )
+    return replace(table, names=tuple(renamed))
+
+
+def _first_among(names: list[str], labels: list[str]) -> str | None:
+    """The first label that one of the names spells, in any case and with any accents' coding."""
+
+    def plain(text: str) -> str:
+        return " ".join(unicodedata.normalize("NFC", text).casefold().split()).strip("/")
+
+    exact, known = set(labels), {plain(label): label for label in labels}
+    return next(filter(None, (n if n in exact else known.get(plain(n)) for n in names)), None)
 
 
 def _require_one_series(table: Table, column: int, *, named: bool) -> None:
