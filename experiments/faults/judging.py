@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from worldlemma._core.progress import Progress, silent
-from worldlemma.audit.assembly import assemble, snapshots_of
+from worldlemma.audit.assembly import assemble, snapshots_of, with_experience
 from worldlemma.audit.cache import MeasurementCache
 from worldlemma.audit.findings.diagnosis import diagnose
 from worldlemma.audit.findings.rule import Finding
@@ -17,6 +17,7 @@ from worldlemma.audit.folder import RunSlot
 from worldlemma.audit.history import History
 from worldlemma.audit.options import Options
 from worldlemma.audit.recognition import recognise
+from worldlemma.audit.sharing import Company
 from worldlemma.runs import open_run
 
 GROUPS = ("faults", "unseen", "public")
@@ -61,7 +62,8 @@ def judge_runs(
         if parts:
             run = replace(run, checkpoints=run.checkpoints[-1:])
         slot = RunSlot(recognise([run], options, None)[0], None, MeasurementCache(cache), History())
-        audit = assemble(run, entry["folder"], options, slot, silent)
+        member = with_experience(run, entry["folder"], options, slot)
+        audit = assemble(member, Company((member.name,)), options, slot, silent)
         measured = [result.measured for result in audit.checkpoints]
         for snapshot in snapshots_of(run, measured, own_replay=True):
             alone = _first(diagnose([snapshot]).findings, snapshot.step)

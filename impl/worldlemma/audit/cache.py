@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ from worldlemma.audit.results import Measured
 
 FORMAT = 2
 CACHE_FOLDER = "measurements"
-_MEASURING_CODE = ("audit/measures", "audit/frames.py", "dreamer", "runs/trainers")
+_MEASURING_CODE = ("audit/measures", "audit/playing", "audit/frames.py", "dreamer", "runs/trainers")
+_SETTLED_SECONDS = 5  # two changes within the resolution of a clock would look like one
 _MEASURED = TypeAdapter(Measured)
 
 
@@ -34,10 +36,23 @@ def file_digest(path: Path) -> str:
         if path.is_dir():
             files = sorted(file for file in path.rglob("*") if file.is_file())
             return digest([(file.relative_to(path), file_digest(file)) for file in files])
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        status = path.stat()
+        if time.time() - status.st_ctime < _SETTLED_SECONDS:
+            return _hashed(path)
+        return _remembered(path.resolve(), status.st_ino, status.st_size, status.st_ctime_ns)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _hashed(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@lru_cache(maxsize=4096)
+def _remembered(path: Path, *_unchanged: int) -> str:
+    """A watcher audits again at each checkpoint, and must not read all the others each time."""
+    return _hashed(path)
 
 
 @cache

@@ -38,7 +38,7 @@ def open_custom(path: Path, loader: str) -> Run:
     """
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a checkpoint file or a folder of them.")
-    load, source = _import(loader)
+    load, source = import_function(loader, "--model", "(path) to return the model")
     try:
         files = [path] if path.is_file() else sorted(filter(_may_hold_weights, path.iterdir()))
     except OSError as error:
@@ -84,11 +84,11 @@ def _may_hold_weights(file: Path) -> bool:
     return not hidden and file.suffix not in _NOT_WEIGHTS and bool(re.search(r"\d", file.stem))
 
 
-def _import(loader: str) -> tuple[Callable[[Path], Any], Path]:
-    """The function, and the file that defines it."""
+def import_function(loader: str, option: str, task: str) -> tuple[Callable[..., Any], Path]:
+    """The function that `option` names, and the file that defines it."""
     where, _, name = loader.rpartition(":")
     if not where or not name:
-        raise InputError(f"--model is {loader!r}. Write it as FILE.py:FUNCTION.")
+        raise InputError(f"{option} is {loader!r}. Write it as FILE.py:FUNCTION.")
     is_file = where.endswith(".py")
     # As when Python runs a script, the code can import what lies beside it.
     sys.path.append(str(Path(where).resolve().parent if is_file else Path.cwd()))
@@ -99,7 +99,7 @@ def _import(loader: str) -> tuple[Callable[[Path], Any], Path]:
     with suppress(KeyError):
         if callable(names[name]):
             return names[name], Path(names["__file__"])
-    raise InputError(f"{where} has no function {name}. Define {name}(path) to return the model.")
+    raise InputError(f"{where} has no function {name}. Define {name}{task}.")
 
 
 def _call(load: Callable[[Path], Any], loader: str, file: Path) -> Any:

@@ -39,8 +39,7 @@ def choose_frames(run: Run, options: Options, saved: Path | None, key: RunKey) -
 
     Values are comparable only on the same frames, so a set is kept once it is full. One that was
     drawn from too small a replay is drawn again when the replay has grown, and so is one of an
-    earlier training. The sample for the
-    agent's parts is drawn again for each new checkpoint.
+    earlier training. The sample for the agent's parts is drawn again for each new checkpoint.
 
     A new set waits beside the cache until `publish_frames` puts it at `saved`.
     """
@@ -87,7 +86,8 @@ def _refreshed(earlier: FrameSet, run: Run, options: Options) -> FrameSet:
         return _draw(run, options)
     count = len(earlier.observations)
     full = options.frame_count - (0 if earlier.frames is not None else CLIP_LENGTH - 1)
-    if count < full and len((fresh := _draw(run, options)).observations) > count:
+    may_grow = count < full and options.env is None
+    if may_grow and len((fresh := _draw(run, options)).observations) > count:
         return fresh
     if then == now:
         return earlier
@@ -142,7 +142,8 @@ def _draw(run: Run, options: Options) -> FrameSet:
         replay = load_frames(path, key=key, channels=channels)
     if replay is None:
         raise InputError(
-            f"{run.path} has no replay. Give frames in an .npy or .npz file with --frames."
+            f"{run.path} has no replay. Play it in an environment with --env, or give frames in "
+            "an .npy or .npz file with --frames."
         )
     frames = FrameSet.draw(replay, options.frame_count, options.seed, scattered=scattered)
     return _with_notes(

@@ -15,6 +15,7 @@ from worldlemma.audit.history import History
 from worldlemma.audit.options import Options
 from worldlemma.audit.recognition import RunKey, recognise
 from worldlemma.audit.report.outputs import guard_results, read_documents, write_outputs
+from worldlemma.audit.sharing import SHARED_FILES
 from worldlemma.protocols import Run
 
 
@@ -62,15 +63,19 @@ class OutputFolder:
                 [RunSlot(k, f, cache, h) for k, f, h in zip(keys, files, histories, strict=True)],
             )
 
-    def publish(self, documents: Sequence[Mapping[str, Any]]) -> None:
+    def publish(self, documents: Sequence[Mapping[str, Any]], options: Options) -> None:
         """Write the report, and put the frames that it was measured on beside it."""
         if self.path is None:
             return
-        write_outputs(documents, self.path)
+        write_outputs(documents, self.path, options.at)
         for slot in self.slots:
             assert slot.frames_file is not None
             publish_frames(slot.frames_file, slot.key)
             slot.cache.forget(slot.key.inputs)
+        used = {document["provenance"]["frames"]["file"] for document in documents}
+        for file in self.path.glob(SHARED_FILES) if options.frames is None else ():
+            if file.name not in used:
+                file.unlink()
 
 
 def _guarded_keys(path: Path, runs: Sequence[Run], options: Options) -> list[RunKey]:

@@ -16,11 +16,13 @@ from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress, silent
 from worldlemma.audit.cache import MeasurementCache, code_digest, digest, file_digest
 from worldlemma.audit.frames import FrameSet
-from worldlemma.audit.measures.catalogue import measure_agent
+from worldlemma.audit.measures.catalogue import measure_agent, measure_shareable
 from worldlemma.audit.measures.examination import Examination, Method
 from worldlemma.audit.measures.inputs import Inputs, as_tensor
 from worldlemma.audit.measures.modules import unwrapped
+from worldlemma.audit.measures.sample import ReplaySample
 from worldlemma.audit.measures.signature import take_signature
+from worldlemma.audit.playing.playground import Playground
 from worldlemma.audit.results import Measured, Source
 from worldlemma.protocols import Checkpoint, Run
 
@@ -38,6 +40,10 @@ class Conditions:
     frames: FrameSet
     method: Method
     device: torch.device
+    shared: ReplaySample | None = None
+    """The sample on which the run is compared with others."""
+    playground: Playground | None = None
+    """Where each checkpoint plays the sample that it is judged on."""
 
     @cached_property
     def _inputs(self) -> Inputs:
@@ -47,6 +53,31 @@ class Conditions:
         """Put an agent under these conditions."""
         experience = self._inputs, self.frames.extras, self.frames.clips, self.frames.sample
         return Examination(unwrapped(agent), *experience, self.method, self.device, progress)
+
+    @cached_property
+    def shared_digest(self) -> str | None:
+        """Of `shared`."""
+        return FrameSet(None, self.shared.clips).sha256 if self.shared else None
+
+    def measure(
+        self, checkpoint: Checkpoint, source: Source, progress: Progress, *, sign: bool
+    ) -> Measured:
+        """Load the checkpoint, and take every measure. With `sign`, its `Signature` too."""
+        examination = self.examine(checkpoint.load(), progress)
+        if self.playground is not None:
+            play = self.playground.play(checkpoint, examination.agent)
+            count = len(self.frames.observations)
+            sample = self.frames.with_sample(play.replay, count, self.method.seed).sample
+            examination = replace(examination, replay_sample=sample, played=play.played)
+        precision = examination.traits.stored_dtype
+        source = replace(source, stored_dtype=precision and str(precision))
+        readings, shared = measure_agent(examination), {}
+        if self.shared is not None:
+            shared = measure_shareable(
+                replace(examination, replay_sample=self.shared, progress=silent)
+            )
+        signature = take_signature(examination) if sign else None
+        return Measured(checkpoint.step, checkpoint.updates, readings, source, signature, shared)
 
 
 def measure_checkpoints(
@@ -72,15 +103,9 @@ def measure_checkpoints(
             measured = stored = cache.get(key) if trusted else None
             if measured is None:
                 report = _staged(progress, label, place, count, _STAGES[conditions.method.protocol])
-                examination = conditions.examine(checkpoint.load(), report)
-                precision, frames = examination.traits.stored_dtype, conditions.frames.sha256
-                source = Source(path, sha256, precision and str(precision), frames, run.fingerprint)
-                readings = measure_agent(examination)
-                signature = take_signature(examination) if cache.keeps else None
-                measured = Measured(
-                    checkpoint.step, checkpoint.updates, readings, source, signature
-                )
-                del examination  # or two models would be in memory at once
+                source = Source(path, sha256, None, conditions.frames.sha256, run.fingerprint)
+                source = replace(source, shared=conditions.shared_digest)
+                measured = conditions.measure(checkpoint, source, report, sign=cache.keeps)
         except InputError as error:
             unreadable.append((checkpoint.path, str(error)))
             continue
@@ -112,7 +137,8 @@ def _staged(
 def _keys(run: Run, conditions: Conditions) -> Callable[[Checkpoint, str], str]:
     """The cache's key for a checkpoint and its file's digest."""
     method = astuple(conditions.method), conditions.device.type, code_digest(), __version__
-    common = digest(run.trainer, run.fingerprint, method, conditions.frames.sha256)
+    experience = conditions.frames.sha256, conditions.shared_digest
+    common = digest(run.trainer, run.fingerprint, method, experience)
     return lambda checkpoint, sha256: digest(sha256, checkpoint.step, common)
 
 

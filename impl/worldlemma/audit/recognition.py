@@ -10,6 +10,7 @@ from pathlib import Path
 from worldlemma._core.errors import InputError
 from worldlemma.audit.cache import digest, file_digest
 from worldlemma.audit.options import Options
+from worldlemma.audit.playing.environment import Environment
 from worldlemma.audit.report.outputs import read_documents
 from worldlemma.audit.report.wording import Document
 from worldlemma.protocols import Run
@@ -37,6 +38,9 @@ def recognise(runs: Sequence[Run], options: Options, out: Path | None) -> list[R
     given = options.frames_file and file_digest(options.frames_file)
     if options.frames_key is not None or options.frames_channels is not None:
         given = digest(given, options.frames_key, options.frames_channels)
+    if options.env is not None:
+        environment = Environment.of(options.env, options.env_options)
+        given = digest(environment.identity, options.episodes, options.action_repeat)
     how = (given, options.frame_count, options.protocol, options.latent, options.seed)
     here = [digest(run.path.resolve(), run.trainer, *how) for run in runs]
     if len(set(here)) < len(runs):

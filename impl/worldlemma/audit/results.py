@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from worldlemma._core.storage import strict_json
@@ -39,6 +39,8 @@ class Source:
     """Whether the file has since been deleted or damaged."""
     outdated: bool = False
     """Whether it would now load as another agent, had it not gone."""
+    shared: str | None = None
+    """The SHA-256 of the sample that it shares with other runs."""
 
     @property
     def basis(self) -> str:
@@ -55,14 +57,19 @@ class Measured:
     readings: Readings
     source: Source
     signature: Signature | None = None
+    shared: Figures = field(default_factory=dict)
+    """Its parts' measures on the sample that it shares with other runs. Its findings rest on
+    `readings`, which are of its own experience."""
 
     def to_json(self) -> dict[str, Any]:
         """Its entry in audit.json, less its return."""
-        readings, extras = self.readings, self.readings.extras_encoder
+        readings, extras = self.readings | Readings(self.shared), self.readings.extras_encoder
+        own = {name: self.readings.figures.get(name, _PREDATES) for name in self.shared}
         return {
             "step": self.step,
             "updates": self.updates,
             **_encoder_to_json(readings, METRICS),
+            "own": as_columns(own) if own else None,
             "extras_encoder": extras and _encoder_to_json(extras, ENCODER_METRICS),
             "decoder_keys": {key: asdict(x) for key, x in readings.decoder_keys.items()},
             "not_finite": list(readings.not_finite),
@@ -77,14 +84,17 @@ class Measured:
             for key, x in row.get("decoder_keys", {}).items()
         }
         extras = row.get("extras_encoder")
+        whole = _encoder_from_json(row, METRICS)
+        own = _figures(row["own"], METRICS) if row.get("own") else {}
         rest = Readings(
-            {},
+            own,
             extras_encoder=extras and _encoder_from_json(extras, ENCODER_METRICS),
             decoder_keys=keys,
             not_finite=tuple(row.get("not_finite", ())),
         )
         source = Source(**{"frames": frames, **row["source"]})
-        return cls(row["step"], row.get("updates"), _encoder_from_json(row, METRICS) | rest, source)
+        shared = {name: whole.figures[name] for name in own}
+        return cls(row["step"], row.get("updates"), whole | rest, source, shared=shared)
 
 
 def _encoder_to_json(readings: Readings, names: Iterable[str]) -> dict[str, Any]:
@@ -97,16 +107,20 @@ def _encoder_to_json(readings: Readings, names: Iterable[str]) -> dict[str, Any]
     }
 
 
-def _encoder_from_json(row: Row, names: Iterable[str]) -> Readings:
+def _figures(row: Row, names: Iterable[str]) -> Figures:
     figures: Figures = {name: Unmeasured(reason) for name, reason in row["unmeasured"].items()}
     for name in names:
         if row.get(name) is not None:
             figures[name] = _estimate(row[name], row["intervals"].get(name))
     figures.pop("return", None)
+    return figures
+
+
+def _encoder_from_json(row: Row, names: Iterable[str]) -> Readings:
     described: list[dict[str, Any]] = [{"roughness": None, **layer} for layer in row["layers"]]
     layers = tuple(Layer(**layer) for layer in described)
     later = {key: row[key] for key in ("input_rank", "frozen_encoder") if key in row}
-    return Readings(figures, units=row["units"], layers=layers, **later)
+    return Readings(_figures(row, names), units=row["units"], layers=layers, **later)
 
 
 def _estimate(value: float | str, ends: Sequence[float | str] | None) -> Estimate:
@@ -161,6 +175,8 @@ class Audit:
     learning_curve: Mapping[str, Sequence[float]] | None
     notes: Sequence[str]
     unreadable: Sequence[Unreadable]
+    configuration: Mapping[str, object]
+    seed: int | None
     provenance: Mapping[str, object]
 
     def to_json(self) -> dict[str, Any]:
@@ -180,6 +196,8 @@ class Audit:
             "lee_picture": exhibits.pop("lee_picture", None),
             "exhibits": strict_json(exhibits),
             "notes": list(dict.fromkeys(self.notes)),
+            "configuration": strict_json(self.configuration),
+            "seed": self.seed,
             "provenance": dict(self.provenance),
             "unreadable": [asdict(entry) for entry in self.unreadable],
         }

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Unpack
 
 from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress, silent
-from worldlemma.audit.assembly import assemble
+from worldlemma.audit.assembly import assemble, with_experience
+from worldlemma.audit.comparison import require_reached
 from worldlemma.audit.folder import OutputFolder
-from worldlemma.audit.measures.encoder import ProtocolName
-from worldlemma.audit.measures.examination import Latent
-from worldlemma.audit.options import Options, StrPath
+from worldlemma.audit.options import Keywords, Options, StrPath
+from worldlemma.audit.report.notebook import Result
+from worldlemma.audit.report.outputs import together
+from worldlemma.audit.sharing import companies
 from worldlemma.protocols import Run
 from worldlemma.runs import open_run
 
@@ -23,19 +26,9 @@ def audit_run(
     run: Run | StrPath,
     out: StrPath | None = None,
     *,
-    frames: StrPath | None = None,
-    frames_key: str | None = None,
-    frames_channels: Literal["first", "last"] | None = None,
-    frame_count: int = 5000,
-    protocol: ProtocolName = "fast",
-    latent: Latent = "embedding",
-    window: tuple[int, int] | None = None,
-    return_window: int | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    overwrite: bool = False,
     progress: Progress = silent,
-) -> dict[str, Any]:
+    **options: Unpack[Keywords],
+) -> Result:
     """Measure every part of each checkpoint, name the faults and calibrate the paper's bound.
 
     Args:
@@ -43,10 +36,16 @@ def audit_run(
         out: Where to write report.html, metrics.csv, audit.json and the frame set. Auditing
             into it again measures only what is new or changed, and keeps what the trainer has
             since deleted. None writes nothing.
+        progress: Called with a label, the work done and the work in all.
         frames: An .npy or .npz file to use in place of the run's replay.
         frames_key: The array of frames in that file, if it has several.
         frames_channels: Whether their colour axis is "first" or "last", if the shape leaves doubt.
-        frame_count: How many frames to sample. The paper uses 5,000.
+        env: An environment in which each checkpoint plays its own experience: a Gymnasium id,
+            "FILE.py:FUNCTION", or a function that makes one.
+        env_options: Keywords for making it.
+        episodes: The fewest that each checkpoint plays there. 10 by default.
+        action_repeat: Its steps for each action, in place of the trainer's number.
+        frame_count: How many frames to sample. The paper uses 5,000, the default.
         protocol: "fast", or "paper" to probe every frame.
         latent: The encoder's "embedding", or the "posterior" probabilities.
         window: The first and last step to calibrate on. Later checkpoints are held out.
@@ -54,30 +53,42 @@ def audit_run(
         seed: Seeds the frame set, the probes and the bootstrap.
         device: By default, CUDA when present.
         overwrite: Replace a result in `out` that came from other inputs, and sample new frames.
-        progress: Called with a label, the work done and the work in all.
 
     Returns:
-        The content of audit.json (docs/reference/formats.md), with infinities as floats.
+        The content of audit.json (docs/reference/formats.md), with infinities as floats. A
+        notebook shows it as the report.
 
     Raises:
         InputError: If no checkpoint can be measured, or there are no frames.
     """
-    options = Options(
-        frames=frames,
-        frames_key=frames_key,
-        frames_channels=frames_channels,
-        frame_count=frame_count,
-        protocol=protocol,
-        latent=latent,
-        window=window,
-        return_window=return_window,
-        seed=seed,
-        device=device,
-        overwrite=overwrite,
+    return Result(audit_runs([_opened(run)], _folder(out), Options(**options), progress)[0])
+
+
+def compare_runs(
+    runs: Iterable[Run | StrPath],
+    out: StrPath | None = None,
+    *,
+    share: bool | None = None,
+    at: int | None = None,
+    progress: Progress = silent,
+    **options: Unpack[Keywords],
+) -> Result:
+    """Audit several runs as `audit_run` does, and say what separates the better from the worse.
+
+    Args:
+        share: Whether they are compared on the same experience. By default, runs of one task are.
+        at: The step to compare them at. By default, the latest that they reach.
+
+    Returns:
+        The content of audit.json: `comparisons`, one for each task, and `runs`.
+    """
+    given = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
+    if len(given) < 2:
+        raise InputError(f"A comparison needs a list of two runs or more, and got {len(given)}.")
+    chosen = Options(share=share, at=at, **options)
+    return Result(
+        together(audit_runs(list(map(_opened, given)), _folder(out), chosen, progress), at)
     )
-    opened = run if isinstance(run, Run) else open_run(Path(run))
-    folder = None if out is None else Path(out).expanduser()
-    return audit_runs([opened], folder, options, progress)[0]
 
 
 def audit_runs(
@@ -85,14 +96,27 @@ def audit_runs(
 ) -> list[dict[str, Any]]:
     """Audit several runs into one report."""
     runs = [_in_order(run) for run in runs]
-    names, sizes = _names(runs), [len(run.checkpoints) for run in runs]
+    sizes = [len(run.checkpoints) for run in runs]
+    require_reached(options.at, [c.step for run in runs for c in run.checkpoints] or [0])
     with OutputFolder.claimed(out, runs, options) as folder:
-        documents = []
-        for place, (run, name) in enumerate(zip(runs, names, strict=True)):
-            report = _within(progress, name, sum(sizes[:place]), sum(sizes))
-            documents.append(assemble(run, name, options, folder.slots[place], report).to_json())
-        folder.publish(documents)
+        members, documents = [], []
+        for run, name, slot in zip(runs, _names(runs), folder.slots, strict=True):
+            progress(f"{name}, sampling", 0, sum(sizes))
+            members.append(with_experience(run, name, options, slot))
+        for place, company in enumerate(companies(members, options.share, out)):
+            report = _within(progress, members[place].name, sum(sizes[:place]), sum(sizes))
+            audit = assemble(members[place], company, options, folder.slots[place], report)
+            documents.append(audit.to_json())
+        folder.publish(documents, options)
     return documents
+
+
+def _opened(run: Run | StrPath) -> Run:
+    return run if isinstance(run, Run) else open_run(Path(run))
+
+
+def _folder(out: StrPath | None) -> Path | None:
+    return None if out is None else Path(out).expanduser()
 
 
 def _in_order(run: Run) -> Run:

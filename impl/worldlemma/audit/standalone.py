@@ -59,6 +59,11 @@ class Measurements:
     findings: tuple[Finding, ...]
     """The faults that need no history, the likeliest cause first. Their step is 0."""
 
+    def _repr_html_(self) -> str:
+        from worldlemma.audit.report.page import render_encoder
+
+        return render_encoder(vars(self))
+
 
 def audit_encoder(
     encoder: Callable[[Tensor], Tensor] | Encoder,

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from worldlemma._core.errors import InputError
+from worldlemma._core.wording import parse_step
+from worldlemma.cli._auditing import (
+    ActionRepeat,
+    Assume,
+    Env,
+    EnvOption,
+    Episodes,
+    FailOn,
+    FrameCount,
+    Frames,
+    fail_with,
+    keywords,
+    open_given,
+)
 from worldlemma.cli._terminal import Device, Seed, progress_bar
 from worldlemma.cli.calibrate import Decimal, Overwrite, ReturnColumn, StepColumn, Window
-
-if TYPE_CHECKING:
-    from worldlemma.protocols import Run
-
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where to write the report and its data.")]
 
@@ -23,10 +36,11 @@ def audit(
         list[Path], typer.Argument(metavar="RUN...", help="Run folders. Several are compared.")
     ],
     out: Out,
-    frames: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="An .npy or .npz file to use in place of the replay."),
-    ] = None,
+    env: Env = None,
+    env_option: EnvOption = None,
+    episodes: Episodes = 10,
+    action_repeat: ActionRepeat = None,
+    frames: Frames = None,
     frames_key: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="The array of frames, if that file has several."),
@@ -35,7 +49,7 @@ def audit(
         Literal["first", "last"] | None,
         typer.Option(help="Where their colour axis is, if the shape does not show it."),
     ] = None,
-    frame_count: Annotated[int, typer.Option(min=2, help="How many frames to sample.")] = 5000,
+    frame_count: FrameCount = 5000,
     protocol: Annotated[
         Literal["fast", "paper"], typer.Option(help="paper probes every frame; fast samples them.")
     ] = "fast",
@@ -43,15 +57,21 @@ def audit(
         Literal["embedding", "posterior"], typer.Option(help="What to audit.")
     ] = "embedding",
     window: Window = None,
-    fail_on: Annotated[
-        list[str] | None,
+    share: Annotated[
+        bool | None,
         typer.Option(
-            metavar="PARTS",
-            help="Exit with status 1 on a finding of these parts or kinds, separated by commas: "
-            "numerics, experience, encoder, latent, decoder, dynamics, reward, continuation, "
-            "critic, actor, a kind such as collapse, or any.",
+            help="Whether the runs are compared on the same experience. By default, those of one "
+            "task are.",
+            show_default=False,
         ),
     ] = None,
+    at: Annotated[
+        str | None,
+        typer.Option(
+            metavar="STEP", help="Compare the runs here, not at the last that they reach."
+        ),
+    ] = None,
+    fail_on: FailOn = None,
     model: Annotated[
         str | None,
         typer.Option(
@@ -60,17 +80,18 @@ def audit(
             "folder of them with steps in their names.",
         ),
     ] = None,
-    assume: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="A setting that the trainer did not save."),
-    ] = None,
+    assume: Assume = None,
     kept: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where `watch --to` kept the run's checkpoints."),
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Where `watch --to` kept checkpoints. Once for each run."),
     ] = None,
     returns: Annotated[
-        Path | None,
-        typer.Option(metavar="TABLE", help="Steps and returns to use in place of the run's log."),
+        list[Path] | None,
+        typer.Option(
+            metavar="TABLE",
+            help="Steps and returns to use in place of the log. Once for each run, or one table "
+            "that names them.",
+        ),
     ] = None,
     returns_scale: Annotated[
         float | None,
@@ -92,8 +113,6 @@ def audit(
     overwrite: Overwrite = False,
 ) -> None:
     """Say whether an agent is healthy, and which of its parts is at fault."""
-    import dataclasses
-
     from worldlemma.audit.calibration import parse_window
     from worldlemma.audit.findings.catalogue import parse_kinds
     from worldlemma.audit.options import Options
@@ -106,6 +125,12 @@ def audit(
         frames=frames,
         frames_key=frames_key,
         frames_channels=frames_channels,
+        env=env,
+        env_options=keywords("--env-option", env_option),
+        episodes=episodes,
+        action_repeat=action_repeat,
+        share=share,
+        at=None if at is None else parse_step(at),
         frame_count=frame_count,
         protocol=protocol,
         latent=latent,
@@ -115,55 +140,36 @@ def audit(
         device=device,
         overwrite=overwrite,
     )
-    if kept is not None and len(runs) > 1:
-        raise InputError("--kept gives the checkpoints of one run. Audit each run on its own.")
-    opened = [_open(path, model, assume or [], kept) for path in runs]
-    if returns is not None:
-        if len(opened) > 1:
-            raise InputError("--returns gives the returns of one run. Audit each run on its own.")
-        logged = returns_from_table(
-            opened[0],
-            returns,
+    if kept and len(kept) != len(runs):
+        raise InputError("Give --kept once for each run, in their order.")
+    if returns and len(returns) not in (1, len(runs)):
+        raise InputError("Give --returns once for each run, in their order, or one table of all.")
+    if at is not None and len(runs) < 2:
+        raise InputError("--at is the step to compare several runs at. Name another run.")
+    opened = [
+        open_given(path, model, assume, kept[n] if kept else None) for n, path in enumerate(runs)
+    ]
+    if returns:
+        read = partial(
+            returns_from_table,
             step_column=step_column,
             return_column=return_column,
             decimal=decimal,
             scale=returns_scale,
+            among_others=len(returns) < len(runs),
         )
-        opened = [dataclasses.replace(opened[0], returns=logged)]
+        opened = [
+            replace(run, returns=read(run, file)) for run, file in zip(opened, cycle(returns))
+        ]
     elif step_column or return_column or decimal or returns_scale:
         typer.echo("worldlemma: the table options are ignored without --returns.", err=True)
     with progress_bar() as progress:
         documents = audit_runs(opened, out, options, progress)
-    print(terminal_summary(documents))
+    print(terminal_summary(documents, options.at))
     print(f"\nReport: {out / 'report.html'}")
 
     found = {finding["kind"] for document in documents for finding in document["findings"]}
     if found & fatal:
-        typer.echo(f"worldlemma: found {', '.join(sorted(found & fatal))} (--fail-on)", err=True)
-        raise typer.Exit(1)
+        raise fail_with(f"found {', '.join(sorted(found & fatal))}")
     if fatal and any(entry["newest"] for document in documents for entry in document["unreadable"]):
-        typer.echo("worldlemma: the newest checkpoint cannot be read (--fail-on)", err=True)
-        raise typer.Exit(1)
-
-
-def _open(path: Path, model: str | None, assume: list[str], kept: Path | None) -> Run:
-    import yaml
-
-    from worldlemma.audit.custom import open_custom
-    from worldlemma.runs import open_run
-
-    if model is not None:
-        if assume or kept:
-            flag = "--assume" if assume else "--kept"
-            raise InputError(f"{flag} is for the built-in readers. Leave it out with --model.")
-        return open_custom(path, model)
-    settings = {}
-    for setting in assume:
-        key, _, value = setting.partition("=")
-        try:
-            settings[key] = yaml.safe_load(value)
-        except (yaml.YAMLError, ValueError, RecursionError):  # ValueError: an impossible date
-            settings[key] = None
-        if settings[key] is None:
-            raise InputError(f"--assume is {setting!r}. Write it as KEY=VALUE.")
-    return open_run(path, assume=settings, kept=kept)
+        raise fail_with("the newest checkpoint cannot be read")

@@ -6,6 +6,7 @@ the observation (x, alive) shows. The policy is a = −x + noise.
 
 from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import torch
 from torch.distributions import Normal
@@ -35,6 +36,23 @@ def experience(steps=6000, seed=0, policy=None):
         "is_first": first > 0,
         "is_terminal": terminal > 0,
     }
+
+
+class Env(gymnasium.Env):
+    """The same task, to be played."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gymnasium.spaces.Box(-3, 3, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.normal()
+        return np.float32([self.x, 1]), {}
+
+    def step(self, action):
+        self.x = KEEP * self.x + PUSH * float(action[0]) + NOISE * self.np_random.normal()
+        alive = self.np_random.random() >= END
+        return np.float32([self.x, alive]), -(self.x**2), not alive, False, {}
 
 
 def exact_value(state):

@@ -46,7 +46,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def audit(folder, command, monkeypatch):
     """Audit that folder. Drawing the page is most of the time, and is tested on its own."""
-    monkeypatch.setattr("worldlemma.audit.report.page.render_page", lambda _runs: "")
+    monkeypatch.setattr("worldlemma.audit.report.page.render_page", lambda *_: "")
 
     def run(*options, out="out", frames="frames.npy", run="my rün"):
         model = ("--model", "mine.py:load", "--frames", frames, "--device", "cpu")

@@ -24,7 +24,7 @@ SAMPLES = Path(__file__).parents[2] / "samples" / "format-1"
 @pytest.fixture
 def audit(tmp_path, monkeypatch):
     """Audit a run whose checkpoints are given as {step: gain}, on a replay of some length."""
-    monkeypatch.setattr("worldlemma.audit.report.page.render_page", lambda _runs: "")
+    monkeypatch.setattr("worldlemma.audit.report.page.render_page", lambda *_: "")
 
     def run(gains, replay=64, origin=None, error=1, **options):
         checkpoints = []

@@ -29,7 +29,7 @@ from worldlemma.runs import load_frames
 @pytest.fixture
 def make_run(tmp_path, monkeypatch):
     """A run built by hand, whose checkpoints share a file. Another seed is another replay."""
-    monkeypatch.setattr("worldlemma.audit.report.page.render_page", lambda _runs: "")
+    monkeypatch.setattr("worldlemma.audit.report.page.render_page", lambda *_: "")
 
     def make(name="run", steps=(1,), seed=0, model=lambda step: partial(torch.mul, other=step)):
         folder = tmp_path / name
@@ -59,9 +59,12 @@ def test_a_run_keeps_its_frames_without_the_cache_and_beside_other_runs(make_run
     first = frames_of(wl.audit_run(make_run(), out))
     shutil.rmtree(out / "measurements")
     assert frames_of(wl.audit_run(make_run(seed=1), out)) == first
-    other, again = audit_runs([make_run("other", seed=2), make_run(seed=3)], out, Options())
+    shared = audit_runs([make_run("other", seed=2), make_run(seed=3)], out, Options())
+    assert frames_of(shared[0]) == frames_of(shared[1]) != first
+    apart = Options(share=False)
+    other, again = audit_runs([make_run("other", seed=2), make_run(seed=3)], out, apart)
     assert frames_of(again) == first != frames_of(other)
-    swapped = audit_runs([make_run(seed=4), make_run("other", seed=5)], out, Options())
+    swapped = audit_runs([make_run(seed=4), make_run("other", seed=5)], out, apart)
     assert [frames_of(document) for document in swapped] == [first, frames_of(other)]
 
 

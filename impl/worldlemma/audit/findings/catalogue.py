@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from worldlemma._core.errors import InputError
-from worldlemma.audit.findings import behaviour, encoder, experience, numerics, world_model
+from worldlemma.audit.findings import behaviour, encoder, experience, numerics, play, world_model
 from worldlemma.audit.measures.metric import PARTS
 
 RULES = (
@@ -14,6 +14,7 @@ RULES = (
     *encoder.RULES,
     *world_model.RULES,
     *behaviour.RULES,
+    *play.RULES,
 )
 """In the order in which faults flow."""
 KINDS = {rule.kind: rule for rule in RULES}

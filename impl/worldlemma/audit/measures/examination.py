@@ -18,6 +18,7 @@ from worldlemma.audit.measures.encoder import ProtocolName
 from worldlemma.audit.measures.estimate import NotMeasurable
 from worldlemma.audit.measures.imagination import STARTS, Rollout, random_actions, roll_out
 from worldlemma.audit.measures.inputs import Inputs, evenly_spaced
+from worldlemma.audit.measures.played import Played
 from worldlemma.audit.measures.sample import ReplaySample, scored_steps
 from worldlemma.audit.measures.tracing import Pass, run_along
 from worldlemma.protocols import Clips, Described, SequenceModel, Traits
@@ -67,6 +68,7 @@ class Examination:
         extras: (B, V): the vectors beside them.
         clips: Those for the paper's errors. Every checkpoint of a run has the same.
         replay_sample: The experience that the other parts are judged on.
+        played: The episodes that the agent played in an environment, if it did.
     """
 
     agent: object
@@ -77,6 +79,7 @@ class Examination:
     method: Method
     device: torch.device
     progress: Progress = silent
+    played: Played | None = None
 
     @cached_property
     def passes(self) -> dict[object, Any]:

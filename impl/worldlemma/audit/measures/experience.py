@@ -15,7 +15,6 @@ from worldlemma.audit.measures.estimate import (
     attempt,
     attempt_each,
 )
-from worldlemma.audit.measures.examination import Examination
 from worldlemma.audit.measures.family import Family, Readings
 from worldlemma.audit.measures.metric import Metric
 from worldlemma.audit.measures.sample import ReplaySample
@@ -41,9 +40,8 @@ METRICS = {
 _KNOWN: WeakKeyDictionary[ReplaySample, Readings] = WeakKeyDictionary()
 
 
-def measure(examination: Examination) -> Readings:
+def measure_sample(sample: ReplaySample) -> Readings:
     """They are the same for every checkpoint, and so are taken once."""
-    sample = examination.sample()
     if sample not in _KNOWN:
         figures = _not_finite(sample.clips)
         figures |= attempt(["frames_changed"], lambda: _frames(sample.clips))
@@ -143,4 +141,4 @@ def _lengths(sample: ReplaySample) -> Figures:
     return {"episode_lengths": Estimate(len(lengths))}
 
 
-FAMILY = Family("experience", METRICS, measure)
+FAMILY = Family("experience", METRICS, lambda examination: measure_sample(examination.sample()))

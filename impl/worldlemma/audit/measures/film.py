@@ -39,21 +39,29 @@ def film(examination: Examination) -> dict[str, Any] | None:
     for name, shown in (("reconstructed", filtered), ("imagined", torch.stack(dreamt, 1))):
         rows[name] = agent.decode(shown.flatten(0, 1), shape).cpu().unflatten(0, shown.shape[:2])
     if images:
-        strips = [{name: _strip(row[n]) for name, row in rows.items()} for n in range(len(chosen))]
+        strips = [
+            {name: as_strip(row[n]) for name, row in rows.items()} for n in range(len(chosen))
+        ]
         return {"seen": _SEEN, "steps": filtered.shape[1], "strips": strips}
     variety = rows["real"][0].var(0).masked_fill(rows["imagined"][0, 0].isnan(), -1)
     columns = sorted(
         c for c in variety.argsort(descending=True)[:_COLUMNS].tolist() if variety[c] >= 0
     )
-    names = [f"{key}[{i}]" for key, width in examination.traits.input_keys for i in range(width)]
+    names = column_names(examination, shape[0])
     return {
         "seen": _SEEN,
-        "columns": [names[c] if len(names) == shape[0] else f"Column {c}" for c in columns],
+        "columns": [names[c] for c in columns],
         "curves": {name: row[0][:, columns].tolist() for name, row in rows.items()},
     }
 
 
-def _strip(frames: Tensor) -> str:
+def column_names(examination: Examination, count: int) -> list[str]:
+    """Of the entries of an observation that is a vector."""
+    names = [f"{key}[{i}]" for key, width in examination.traits.input_keys for i in range(width)]
+    return names if len(names) == count else [f"Column {c}" for c in range(count)]
+
+
+def as_strip(frames: Tensor) -> str:
     """Frames (T, C, H, W) in a row. Shown are the first three channels, or else the last."""
     channels = frames.shape[1]
     shown = frames[:, :3] if channels % 3 == 0 else frames[:, -1:].expand(-1, 3, -1, -1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -57,6 +57,26 @@ def fit_by_shift(exhibit: Document) -> Figure:
             _curve(axes, exhibit["shifts"], exhibit[name], stroke)
     axes.set(xticks=exhibit["shifts"], ylim=(-0.3, 1.05), yticks=[0, 0.5, 1])
     axes.set(xlabel="Stored this many steps late", ylabel="Fit (R²)")
+    return figure
+
+
+def learning_curves(runs: Sequence[Document], strokes: Mapping[str, Stroke], step: int) -> Figure:
+    """Several runs' logged returns, and the step that they are compared at."""
+    figure, axes = panel(THIRD, 2.0)
+    for run in runs:
+        curve, (colour, dash) = run["exhibits"]["returns"], strokes[run["name"]]
+        axes.plot(curve["steps"], curve["values"], ".", color=colour, ls=dash, lw=1.2, ms=2)
+    axes.axvline(step, color=MUTED, linewidth=0.9, linestyle="dashed")
+    step_axis(axes, np.concatenate([[step], *(r["exhibits"]["returns"]["steps"] for r in runs)]))
+    return figure
+
+
+def along_episode(steps: Sequence[int], series: Sequence[Sequence[float | None]]) -> Figure:
+    """Some quantities through one episode."""
+    figure, axes = panel(THIRD, 1.7)
+    for index, values in enumerate(series):
+        axes.plot(steps, np.array(values, np.float64), color=COLOURS[index], linewidth=1.3)
+    axes.set_xlabel("Step")
     return figure
 
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from worldlemma._core.errors import InputError
 from worldlemma._core.storage import atomic_path, explain_write_errors, read_json, strict_json
+from worldlemma.audit.comparison import compare
 from worldlemma.audit.report.wording import Document, metrics_by_part
 from worldlemma.tables import csv_text
 
@@ -17,6 +20,10 @@ FILES = ("report.html", "metrics.csv", "audit.json")
 
 _POINT_COLUMNS = ("in_window", "gap", "rhs", "bound")
 _SUFFIXES = {"calibration": "", "calibration_corrected": "_corrected"}
+
+
+class OtherResultError(InputError):
+    """The folder holds a result that came from other inputs."""
 
 
 def guard_results(out: Path, inputs: Sequence[str], *, overwrite: bool = False) -> bool:
@@ -36,7 +43,7 @@ def guard_results(out: Path, inputs: Sequence[str], *, overwrite: bool = False) 
     if present and not overwrite:
         earlier = read_documents(out)
         if not earlier or not earlier.keys() <= set(inputs):
-            raise InputError(
+            raise OtherResultError(
                 f"{out} already holds {', '.join(present)} from other inputs. "
                 "Choose another folder, or pass --overwrite."
             )
@@ -52,21 +59,27 @@ def read_documents(out: Path) -> dict[str, Document]:
         return {}
 
 
-def write_outputs(documents: Sequence[Document], out: Path) -> None:
-    """Write audit.json, metrics.csv and report.html for one run or several.
+def write_outputs(documents: Sequence[Document], out: Path, at: int | None = None) -> None:
+    """Write audit.json, metrics.csv and report.html for one run, or several compared `at` a step.
 
     All three are written in full before any takes the place of an earlier one.
     """
     from worldlemma.audit.report.page import render_page
 
     runs = strict_json(documents)
-    whole = runs[0] if len(runs) == 1 else {"format": FORMAT, "runs": runs}
-    texts = render_page(runs), metrics_csv(runs), json.dumps(whole, indent=1, allow_nan=False)
+    whole = runs[0] if len(runs) == 1 else together(runs, at)
+    texts = render_page(runs, at), metrics_csv(runs), json.dumps(whole, indent=1, allow_nan=False)
     # The last in is the first to be put in place, and audit.json marks the other two as ours.
     with ExitStack() as stack:
         for name, text in zip(FILES, texts, strict=True):
             partial = stack.enter_context(atomic_path(out / name))
             partial.write_bytes(text.encode(errors="replace"))
+
+
+def together(documents: Sequence[Document], at: int | None = None) -> dict[str, Any]:
+    """The content of audit.json for several runs."""
+    comparisons = [asdict(comparison) for comparison in compare(documents, at)]
+    return {"format": FORMAT, "at": at, "comparisons": comparisons, "runs": list(documents)}
 
 
 def metrics_csv(documents: Sequence[Document]) -> str:

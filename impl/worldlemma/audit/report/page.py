@@ -15,9 +15,11 @@ from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from worldlemma._core import plot_style, wording
+from worldlemma.audit.comparison import Comparison, compare, setting_text
 from worldlemma.audit.measures.metric import Metric
 from worldlemma.audit.measures.paper import (
     CORRECTED_CHANNELS,
+    ENCODER_METRICS,
     PRINTED_CHANNELS,
 )
 from worldlemma.audit.report import agent_plots, plots, summary
@@ -62,8 +64,10 @@ class Measure:
     """Where it was not measured, and why."""
 
 
-def render_page(runs: Sequence[Document]) -> str:
-    """The report on these runs, each a document in strict JSON."""
+def render_page(runs: Sequence[Document], at: int | None = None) -> str:
+    """The report on these documents, in strict JSON. Several are compared `at` a step."""
+    comparisons = compare(runs, at) if runs[1:] else []
+    strokes = _strokes(runs, comparisons)
     families = metrics_by_part(runs)
     metrics = {name: metric for own in families.values() for name, metric in own.items()}
     measures = _measures(runs, metrics)
@@ -75,18 +79,21 @@ def render_page(runs: Sequence[Document]) -> str:
 
     def profile(measure: Measure) -> Figure:
         if len(runs) > 1:
-            strokes = [plots.run_stroke(index) for index in range(len(runs))]
-            return plots.profile(runs, measure.name, strokes, [], measure.no_skill)
+            each = [strokes[run["name"]] for run in runs]
+            return plots.profile(runs, measure.name, each, [], measure.no_skill)
         flagged = sorted({finding["step"] for finding in runs[0].get("findings") or []})
         return plots.profile(
             runs, measure.name, [plots.Stroke(_COLOURS[measure.track])], flagged, measure.no_skill
         )
 
     environment = _environment()
-    environment.globals.update(svg=svg, profile=profile, families=families, metrics=metrics)
+    environment.globals.update(
+        svg=svg, profile=profile, families=families, metrics=metrics, strokes=strokes
+    )
     with matplotlib.style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": "report"}]):
         return environment.get_template("page.html").render(
             runs=runs,
+            comparisons=comparisons,
             measures={name: m for name, m in measures.items() if m.track or name == "return"},
             skills=[
                 measures[name] for name in _SKILLS if name in measures and measures[name].measured
@@ -94,6 +101,21 @@ def render_page(runs: Sequence[Document]) -> str:
             channels=[name for pair in pairs for name in pair if name in measures],
             has_history=any(len(run["checkpoints"]) > 1 for run in runs),
         )
+
+
+def render_encoder(measurements: Document) -> str:
+    """A fragment of HTML on the fields of one encoder's `Measurements`."""
+    template = _environment().get_template("encoder.html")
+    return template.render(
+        row=measurements, findings=measurements["findings"], metrics=ENCODER_METRICS
+    )
+
+
+def _strokes(runs: Sequence[Document], comparisons: list[Comparison]) -> dict[str, plots.Stroke]:
+    """By the runs' names. Seeds of one configuration share a stroke, if there is a second."""
+    groups = [group.runs for comparison in comparisons for group in comparison.groups]
+    groups = groups if groups[1:] else [[run["name"]] for run in runs]
+    return {name: plots.run_stroke(n) for n, names in enumerate(groups) for name in names}
 
 
 def _environment() -> jinja2.Environment:
@@ -109,6 +131,8 @@ def _environment() -> jinja2.Environment:
         percent=wording.percent,
         correlation=wording.correlation,
         step=wording.step_text,
+        steps=wording.steps_text,
+        setting=setting_text,
         counted=wording.counted,
         joined=lambda words: wording.joined(list(words)),
         label=label,

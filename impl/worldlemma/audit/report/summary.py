@@ -64,6 +64,48 @@ def run_sentence(document: Document) -> str:
     return text
 
 
+def as_judged(row: Document) -> Document:
+    """A checkpoint with the values that its findings rest on, those of its own experience."""
+    if not (own := row.get("own")):
+        return row
+    rest = {
+        key: {name: x for name, x in row[key].items() if name not in own} | own[key]
+        for key in ("intervals", "unmeasured")
+    }
+    return {**row, **own, **rest}
+
+
+def play_sentence(document: Document) -> str | None:
+    """What the newest checkpoint earned in its environment, beside what it imagined and logged."""
+    row, env = document["checkpoints"][-1], document.get("provenance", {}).get("environment")
+    if not env:
+        return None
+
+    from worldlemma.audit.measures.imagination import HORIZON  # which loads torch
+
+    def figure(name: str) -> str:
+        ends = row["intervals"].get(name)
+        spread = f" ({number(ends[0])} to {number(ends[1])})" if ends and ends[0] != ends[1] else ""
+        return number(row[name]) + spread
+
+    if row["real_return"] is None:
+        return (
+            f"Only random actions were played in {env['name']}. {row['unmeasured']['real_return']}"
+        )
+    text = (
+        f"In {env['name']} it earns {figure('real_return')}, and random actions "
+        f"{figure('real_random_return')}."
+    )
+    if row["optimism"] is not None:
+        text += (
+            f" Over the next {HORIZON} steps, it imagines {figure('imagined_ahead')} and gets "
+            f"{figure('real_ahead')}."
+        )
+    if row["return"] is not None and document["provenance"]["returns"]:
+        text += f" The run logged {figure('return')} near this step."
+    return text
+
+
 def _course(rows: Sequence[Document]) -> str:
     first, last = step_text(rows[0]["step"]), step_text(rows[-1]["step"])
     span = f"from step {first} to {last}" if len(rows) > 1 else f"at step {last}"
