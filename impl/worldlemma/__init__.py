@@ -14,11 +14,13 @@ _HOMES = {
     "Denoiser": "csr",
     "InputError": "_core.errors",
     "Measurements": "audit.standalone",
+    "Monitor": "audit.monitor",
     "VectorCausalStateWrapper": "csr",
     "audit_encoder": "audit.standalone",
     "audit_run": "audit.runs",
     "bisimulation_metric": "bisimulation",
     "calibrate": "audit.calibration",
+    "compare_runs": "audit.runs",
     "open_run": "runs",
 }
 
@@ -28,18 +30,21 @@ __all__ = [
     "Denoiser",
     "InputError",
     "Measurements",
+    "Monitor",
     "VectorCausalStateWrapper",
     "audit_encoder",
     "audit_run",
     "bisimulation_metric",
     "calibrate",
+    "compare_runs",
     "open_run",
 ]
 
 if TYPE_CHECKING:
     from worldlemma._core.errors import InputError
     from worldlemma.audit.calibration import calibrate
-    from worldlemma.audit.runs import audit_run
+    from worldlemma.audit.monitor import Monitor
+    from worldlemma.audit.runs import audit_run, compare_runs
     from worldlemma.audit.standalone import Measurements, audit_encoder
     from worldlemma.bisimulation import bisimulation_metric
     from worldlemma.csr import (

@@ -6,7 +6,6 @@ import dataclasses
 import json
 import os
 import re
-import time
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
@@ -20,6 +19,7 @@ from torch import Tensor
 
 from worldlemma import __version__
 from worldlemma._core.errors import InputError
+from worldlemma._core.events import EVENTS, append_scalars
 from worldlemma._core.json_lines import read_rows
 from worldlemma._core.settings import config_from_json, flatten_config
 from worldlemma._core.storage import (
@@ -41,7 +41,6 @@ EVALUATION_KEY = "evaluation/return"
 DESCRIPTION = "run.json"
 METRICS = "metrics.jsonl"
 CURVE = "learning_curve.png"
-_EVENTS = "events.out.tfevents.worldlemma"
 _STATE = "resume.safetensors"
 _DAMAGE = (OSError, ValueError, EOFError, RuntimeError, BadZipFile, zlib.error)
 
@@ -141,18 +140,11 @@ class RunFolder:
 
     def log(self, step: int, values: Mapping[str, float]) -> None:
         """Append one row to both logs. Log each episode's return under `RETURN_KEY`."""
-        from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.summary.writer.record_writer import RecordWriter
-
         numbers = {name: float(value) for name, value in values.items()}
-        event = Event(wall_time=time.time(), step=int(step))
-        for name, number in numbers.items():
-            event.summary.value.add(tag=name, simple_value=number)
         with explain_write_errors(self.path / METRICS):
             with (self.path / METRICS).open("a") as rows:
                 rows.write(json.dumps(strict_json({"step": step, **numbers})) + "\n")
-            with (self.path / _EVENTS).open("ab") as events:
-                RecordWriter(events).write(event.SerializeToString())
+            append_scalars(self.path / EVENTS, step, numbers)
 
     def save_checkpoint(self, step: int, tensors: Mapping[str, Tensor]) -> None:
         """Keep the weights of `step`. Later checkpoints never replace them."""
@@ -187,7 +179,7 @@ class RunFolder:
         of dicts, lists and tuples around tensors, arrays, numbers, strings and None: the
         `state_dict` of a module or an optimiser, or a NumPy generator's `bit_generator.state`.
         """
-        logs = [self.path / name for name in (METRICS, _EVENTS)]
+        logs = [self.path / name for name in (METRICS, EVENTS)]
         sizes = [log.stat().st_size if log.exists() else 0 for log in logs]
         mark = {"step": step, "chunks": self._chunks, "log_sizes": sizes, "state": state}
         write_state(self.path / _STATE, mark)
@@ -264,7 +256,7 @@ class RunFolder:
         with explain_write_errors(self.path):
             for path in [*later, *self.path.rglob(".*.partial.*")]:
                 path.unlink()
-            for name, size in zip((METRICS, _EVENTS), mark["log_sizes"], strict=True):
+            for name, size in zip((METRICS, EVENTS), mark["log_sizes"], strict=True):
                 log = self.path / name
                 if log.exists() and log.stat().st_size > size:
                     os.truncate(log, size)

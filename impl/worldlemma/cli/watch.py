@@ -4,12 +4,26 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from worldlemma._core.errors import InputError
+from worldlemma.cli._auditing import (
+    ActionRepeat,
+    Assume,
+    Env,
+    EnvOption,
+    Episodes,
+    FailOn,
+    FrameCount,
+    Frames,
+    keywords,
+    open_given,
+)
+from worldlemma.cli._terminal import Seed
 
 if TYPE_CHECKING:
     from worldlemma.runs.keeping import Keeper
@@ -25,27 +39,71 @@ def watch(
     ] = None,
     once: Annotated[bool, typer.Option("--once", help="Keep what is there now, and stop.")] = False,
     interval: Annotated[float, typer.Option(help="Seconds between looks.")] = 2.0,
+    audit: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Audit each new checkpoint, and keep the report here."),
+    ] = None,
+    fail_on: FailOn = None,
+    patience: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Fail once N checkpoints in a row have it.")
+    ] = 1,
+    env: Env = None,
+    env_option: EnvOption = None,
+    episodes: Episodes = 10,
+    action_repeat: ActionRepeat = None,
+    frames: Frames = None,
+    frame_count: FrameCount = 5000,
+    assume: Assume = None,
+    seed: Seed = 0,
+    device: Annotated[
+        str, typer.Option(help="cpu, cuda or cuda:N. The default leaves the GPU to the trainer.")
+    ] = "cpu",
 ) -> None:
-    """Keep each complete checkpoint of a run, before its trainer deletes or overwrites it.
+    """Keep each complete checkpoint of a run, and with --audit say how the agent is doing.
 
-    The copies go in a folder named worldlemma-kept inside the run, or in the one given with --to.
-    `audit` finds them in either. Stop with Ctrl-C.
+    Trainers delete or overwrite their checkpoints. The copies go in a folder named worldlemma-kept
+    inside the run, or in the one given with --to. `audit` finds them in either. Stop with Ctrl-C.
     """
     from worldlemma.runs.keeping import Keeper
     from worldlemma.runs.trainers import run_folder
 
     if not 0 < interval <= 86400:
         raise InputError(f"--interval is {interval}. Give seconds, above 0 and within a day.")
+    if audit is None and (fail_on or env or env_option or action_repeat or frames or assume):
+        raise InputError("Some of those options are for auditing. Name a folder with --audit.")
     folder = run_folder(run)
-    keeper, said = Keeper(folder, to), set[str]()
+    look = partial(_look, folder, Keeper(folder, to), set(), once=once, auditing=bool(audit))
     try:
-        while _look(folder, keeper, said, once=once) and not once:
-            time.sleep(interval)
+        if audit is None:
+            while look() and not once:
+                time.sleep(interval)
+            return
+        from worldlemma.audit.options import Options
+        from worldlemma.cli._following import Vigil
+
+        options = Options(
+            frames=frames,
+            env=env,
+            env_options=keywords("--env-option", env_option),
+            episodes=episodes,
+            action_repeat=action_repeat,
+            frame_count=frame_count,
+            seed=seed,
+            device=device,
+        )
+        keywords("--assume", assume)  # a slip is refused now, and not at the first checkpoint
+        opener = partial(open_given, folder, None, assume, to)
+        vigil = Vigil(folder, opener, audit, options, fail_on or [], patience)
+        if once:
+            look()
+            vigil.audit()
+        else:
+            vigil.keep(look, interval)
     except KeyboardInterrupt:
         print("Stopped watching.")
 
 
-def _look(folder: Path, keeper: Keeper, said: set[str], *, once: bool) -> bool:
+def _look(folder: Path, keeper: Keeper, said: set[str], *, once: bool, auditing: bool) -> bool:
     """Keep what is new, and tell whether to look again. Each other remark is made once."""
     from worldlemma.runs.formats.limits import reading
     from worldlemma.runs.trainers import NotARunError, detect
@@ -59,7 +117,9 @@ def _look(folder: Path, keeper: Keeper, said: set[str], *, once: bool) -> bool:
         with reading(folder):
             trainer = detect(folder, {})
             if trainer.keeps_all:
-                say(f"{folder} is a run of {trainer.title}, which keeps every checkpoint already.")
+                remark = f"{folder} is a run of {trainer.title}, which keeps every checkpoint"
+                if not auditing:
+                    say(f"{remark} already.")
                 return False
             if not once:
                 say(f"Watching the {trainer.name} run in {trainer.folder}. Stop with Ctrl-C.")

@@ -8,5 +8,6 @@ if not TYPE_CHECKING:
     import_extra("stable_baselines3", extra="sb3")  # for its message
 
 from worldlemma.sb3.causal_state import VecCausalState, load
+from worldlemma.sb3.monitoring import AuditCallback
 
-__all__ = ["VecCausalState", "load"]
+__all__ = ["AuditCallback", "VecCausalState", "load"]
