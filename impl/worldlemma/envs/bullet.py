@@ -13,9 +13,9 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from worldlemma._core.errors import import_extra
+from worldlemma.envs.stride import CLIPPED_AT, Stride
 
 _CLASSES = {"Hopper": "HopperBulletEnv", "Walker": "Walker2DBulletEnv", "Ant": "AntBulletEnv"}
-_CLIPPED_AT = 5.0
 
 
 class _PrivateSimulation:
@@ -64,8 +64,9 @@ class BulletRobot(gymnasium.Env[NDArray[np.float32], NDArray[np.float32]]):
         # The first reset measures the robot's position before the floor is counted among its
         # parts, and later ones after, so a first episode would differ from its own repeat.
         self._task.reset(seed=0)
+        self._stride = Stride(self._task, self._simulation)
         self.action_space = self._task.action_space
-        self.observation_space = Box(-_CLIPPED_AT, _CLIPPED_AT, self._task.observation_space.shape)
+        self.observation_space = Box(-CLIPPED_AT, CLIPPED_AT, self._task.observation_space.shape)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -79,14 +80,17 @@ class BulletRobot(gymnasium.Env[NDArray[np.float32], NDArray[np.float32]]):
         self, action: NDArray[np.float32]
     ) -> tuple[NDArray[np.float32], float, bool, bool, dict[str, Any]]:
         self._actions.append(np.array(action))
-        observation, reward, fell, _, _ = self._task.step(self._actions[-1])
+        if self.render_mode is None:
+            return *self._stride.take(self._actions[-1]), False, {}
+        observation, reward, fell, _, _ = self._task.step(self._actions[-1])  # moves the camera
         return observation, float(reward), fell, False, {}
 
     def render(self) -> Any:
         return self._task.render() if self.render_mode == "rgb_array" else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: x for key, x in vars(self).items() if key not in ("_task", "_simulation")}
+        simulated = ("_task", "_simulation", "_stride")
+        return {key: x for key, x in vars(self).items() if key not in simulated}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         BulletRobot.__init__(self, state["_robot"])
