@@ -16,7 +16,8 @@ BLIND = -STEPS / 3
 
 QUICK = ["steps=700", "warmup=300", "sac.discount=0.5", "sac.initial_temperature=0.02"]
 QUICK += ["sac.learning_rate=3e-3", "sac.hidden=32,32", "sac.batch_size=64", "noise=0.02"]
-QUICK += ["dmbp.first_updates=100", "frames=2"]
+QUICK += ["dmbp.first_updates=100", "frames=2", "recurrent.memory_dim=16"]
+QUICK += ["recurrent.length=4", "recurrent.burn_in=2"]
 
 
 def final_return(task, method, folder, device):
@@ -24,13 +25,14 @@ def final_return(task, method, folder, device):
     return agents.train(config, folder, device=device).returns[-1]
 
 
-@pytest.mark.parametrize("method", ["raw", "stack", "dbc", "dmbp", "csr-adm"])
+@pytest.mark.parametrize("method", ["raw", "stack", "dbc", "dmbp", "dmbp-clean", "csr-adm"])
 def test_each_method_solves_a_task_that_needs_no_memory(method, tmp_path, device):
     assert final_return("Match", method, tmp_path, device) > 0.1 * BLIND
 
 
-def test_a_stack_remembers_what_raw_observations_cannot(tmp_path, device):
-    assert final_return("Recall", "stack", tmp_path / "stack", device) > 0.15 * BLIND
+def test_a_stack_and_a_recurrent_sac_remember_what_raw_observations_cannot(tmp_path, device):
+    for method in ("stack", "recurrent"):
+        assert final_return("Recall", method, tmp_path / method, device) > 0.15 * BLIND
     # Only the first step in five can be answered from the present cue.
     assert final_return("Recall", "raw", tmp_path / "raw", device) < 0.7 * BLIND
 

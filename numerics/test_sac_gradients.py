@@ -1,17 +1,28 @@
-"""SAC's update on each device. properties/mathematics/agents holds its gradients to autograd's."""
+"""SAC's targets and update on each device, against the spec's contracts.
 
+properties/mathematics/agents holds its gradients to autograd's.
+"""
+
+import numpy as np
 import pytest
 import torch
 
+import worldlemma_spec as spec
+from numerics.sac_reference import assert_regresses_on_the_specs_target
 from worldlemma import agents
-from worldlemma.agents.sac import SAC, Batch
+from worldlemma.agents.baselines.frames import FrameStack
+from worldlemma.agents.experience import Batch, Transitions
+from worldlemma.agents.sac import SAC, soft_target
+from worldlemma.csr import Episode
 
 SIZE, FEATURES, ACTIONS = 32, 5, 3
 
 
 def make(device):
     generator = torch.Generator().manual_seed(0)
-    config = agents.configure("Pendulum-P", overrides=["sac.hidden=16,12", "sac.target_rate=0.005"])
+    config = agents.configure(
+        "Pendulum-P", overrides=["sac.hidden=16,12", f"sac.batch_size={SIZE}"]
+    )
     sac = SAC(FEATURES, ACTIONS, config, generator, torch.device(device))
     shapes = [(SIZE, FEATURES), (SIZE, ACTIONS), (SIZE,), (SIZE, FEATURES), (SIZE,)]
     batch = Batch(*(torch.randn(shape, generator=generator).to(device) for shape in shapes))
@@ -20,13 +31,45 @@ def make(device):
     )
 
 
-def test_the_targets_trail_the_critics(device):
+def test_the_target_keeps_its_contract(device):
+    def target(rewards, next_q, next_log_probs, terminated, truncated, *, gamma, alpha):
+        columns = rewards, ~terminated, next_q, next_log_probs
+        tensors = (torch.tensor(x, dtype=torch.float32, device=device) for x in columns)
+        return soft_target(*tensors, discount=gamma, temperature=alpha).cpu()
+
+    result = spec.check(target, contract="sac_target")
+    assert result.passed, result
+
+
+def test_the_replays_transitions_keep_the_n_step_contract(device):
+    def targets(rewards, next_values, terminated, truncated, *, gamma, n):
+        """Each observation is its own value."""
+        ends = np.flatnonzero((terminated | truncated)[:-1]) + 1
+        episodes = [
+            Episode(
+                np.float32([0, *next_values[steps]])[:, None],
+                np.zeros((len(steps), 1), np.float32),
+                np.float32(rewards[steps]),
+                bool(terminated[steps[-1]]),
+            )
+            for steps in np.split(np.arange(len(rewards)), ends)
+        ]
+        encoded = FrameStack(1, 1, frames=1).encode(episodes)
+        replay = Transitions(episodes, encoded, len(rewards), torch.device(device))
+        batch = replay.batch(replay.recent(len(rewards)), n, gamma)
+        values = batch.next_features.T.expand(2, -1)
+        columns = batch.rewards, batch.continues, values, values[0]
+        return soft_target(*columns, discount=gamma, temperature=0).cpu()
+
+    result = spec.check(targets, contract="n_step")
+    assert result.passed, result
+
+
+def test_the_critics_regress_on_the_specs_target(device):
     sac, batch = make(device)
-    before = sac.critics.weights.clone()
-    sac.update(batch)
-    moved = sac.critics.weights - before
-    assert moved.abs().max().item() == pytest.approx(1e-3, rel=1e-3)  # Adam's first step
-    torch.testing.assert_close(sac.targets.weights, before + 0.005 * moved, rtol=0, atol=1e-7)
+    for _ in range(5):  # so that the averaged critics are not the critics
+        sac.update(batch)
+    assert_regresses_on_the_specs_target(sac, batch)
 
 
 @pytest.mark.gpu
@@ -34,8 +77,8 @@ def test_cuda_gives_the_cpus_gradients_and_follows_it():
     gradients, actions = [], []
     for device in ("cpu", "cuda"):
         sac, batch = make(device)
-        sac.fill_gradients(batch)
-        gradients.append(torch.cat([sac.actor.weights.grad, sac.critics.weights.grad]).cpu())
+        sac.update(batch)
+        gradients.append(torch.cat([sac.actor.gradient, sac.critics.gradient]).cpu())
         for _ in range(20):
             sac.update(batch)
         actions.append(sac.act(batch.features, explore=True).cpu())

@@ -1,7 +1,8 @@
-"""SAC's steps per second on noisy Hopper-P, beside Stable-Baselines3's at the same settings.
+"""SAC's steps per second on noisy Hopper-P, beside its peers' at the same settings.
 
-Both loops step the simulator, store the step and make one update. They take turns, so that a
-change in the machine's load falls on both.
+The peers are Stable-Baselines3 and, if it is installed, SBX (`pip install sbx-rl`). Both loops step
+the same simulator, store the step and make one update. They take turns, so that a change in the
+machine's load falls on both. Compiling is not timed.
 """
 
 import time
@@ -10,11 +11,12 @@ import numpy as np
 import pytest
 import torch
 
+from numerics.sac_reference import assert_regresses_on_the_specs_target
 from worldlemma import agents, envs
 from worldlemma.agents.interaction import Interaction
 from worldlemma.agents.online import OnlineLearning
 
-WARMUP, STEPS, TURNS = 200, 200, 3
+WARMUP, STEPS, TURNS = 200, 200, 5
 
 
 @pytest.fixture
@@ -25,13 +27,23 @@ def one_thread():
     torch.set_num_threads(before)
 
 
+def log_temperature(peer):
+    """Reading it waits for JAX, which works in the background."""
+    if hasattr(peer, "ent_coef_state"):
+        return float(peer.ent_coef_state.params["log_ent_coef"])
+    return peer.log_ent_coef.item()
+
+
 @pytest.mark.parametrize("width", [256, 64])
-def test_steps_per_second(benchmark, device, one_thread, width):
-    sb3 = pytest.importorskip("stable_baselines3")
+@pytest.mark.parametrize(("peer", "least"), [("stable_baselines3", 1.7), ("sbx", 1.0)])
+def test_steps_per_second(benchmark, device, one_thread, width, peer, least):
+    library = pytest.importorskip(peer)
+    if (peer, device) == ("sbx", "cuda") and pytest.importorskip("jax").default_backend() != "gpu":
+        pytest.skip("this JAX has no GPU")
     settings = [f"sac.hidden={width},{width}", "sac.target_entropy=none", f"warmup={WARMUP}"]
     config = agents.configure("Hopper-P", "paper", overrides=settings, method="raw", noise=0.1)
     ours = OnlineLearning(config, Interaction(config), torch.device(device))
-    theirs = sb3.SAC(
+    theirs = library.SAC(
         "MlpPolicy",
         envs.make_env("Hopper-P", noise=0.1),
         learning_rate=config.sac.learning_rate,
@@ -58,6 +70,7 @@ def test_steps_per_second(benchmark, device, one_thread, width):
 
     def their_steps(steps):
         theirs.learn(steps, reset_num_timesteps=False)
+        log_temperature(theirs)
 
     our_steps(WARMUP + 10)
     their_steps(WARMUP + 10)
@@ -70,9 +83,11 @@ def test_steps_per_second(benchmark, device, one_thread, width):
 
     # Both did the work: Adam moves log α by about its rate in each of as many updates.
     our_alpha = ours.agent.learner.log_temperature.item()
-    assert our_alpha == pytest.approx(theirs.log_ent_coef.item(), rel=0.05)
+    assert our_alpha == pytest.approx(log_temperature(theirs), rel=0.05)
+    batch = ours.transitions.sample(config.sac.batch_size, np.random.default_rng(0))
+    assert_regresses_on_the_specs_target(ours.agent.learner, batch)
     ratio = float(np.median(np.divide(their_times, our_times)))
-    rates = {"ours": STEPS / np.median(our_times), "sb3": STEPS / np.median(their_times)}
+    rates = {"ours": STEPS / np.median(our_times), peer: STEPS / np.median(their_times)}
     benchmark.extra_info |= {"ratio": ratio, **rates}
-    print(f"{width} wide: {rates['ours']:.0f} steps/s against {rates['sb3']:.0f}, {ratio:.1f}x")
-    assert ratio >= 1.7
+    print(f"{width} wide: {rates['ours']:.0f} steps/s against {rates[peer]:.0f}, {ratio:.1f}x")
+    assert ratio >= least

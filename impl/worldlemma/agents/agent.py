@@ -10,14 +10,15 @@ from torch import Tensor
 
 from worldlemma._core.errors import InputError
 from worldlemma.agents.experience import Array
-from worldlemma.agents.interaction import Spaces
+from worldlemma.agents.front_end import units_of
+from worldlemma.agents.interaction import Spaces, held
 from worldlemma.agents.methods import METHODS
 from worldlemma.agents.settings import TrainConfig
 from worldlemma.csr import Episode
 from worldlemma.csr.filter.health import Health
 
 _FRONT_END = "front_end."
-_LEAST_SHARE, _LEAST_SCALE = 0.05, 1e-4
+_RIDGE = 1e-3
 
 
 class DivergenceError(InputError):
@@ -33,7 +34,9 @@ class Agent:
         method, actions = METHODS[config.method], spaces.action_dim
         self.front_end = method.front_end(spaces.observation_dim, actions, config, device)
         width = self.front_end.feature_dim
-        self.learner = method.learner(width, actions, config, self.generator, device)
+        self.learner = method.learner.behind(
+            self.front_end, actions, config, self.generator, device
+        )
         self.centre = np.zeros(width, np.float32)
         self.scale = np.ones(width, np.float32)
         self.reset(1)
@@ -41,25 +44,31 @@ class Agent:
     def reset(self, count: int) -> None:
         """Forget the past: `count` episodes are about to begin."""
         self._memory: Array | None = None
+        self._readings = np.zeros((count, self.spaces.observation_dim), np.float32)
         self._actions = np.zeros((count, self.spaces.action_dim), np.float32)
 
     def act(self, observations: Array) -> Array:
-        """Actions (count, A), in the task's own range, for noisy observations (count, D)."""
+        """Actions (count, A), in the task's own range, for noisy observations (count, D).
+
+        A reading that is missing is NaN. A method without a filter takes the last that came.
+        """
         seen = np.asarray(observations, np.float32)
         wanted = (len(self._actions), self.spaces.observation_dim)
-        if seen.shape != wanted or not np.isfinite(seen).all():
+        if seen.shape != wanted or np.isinf(seen).any():
             raise InputError(
                 f"Got observations of shape {seen.shape}. After reset({wanted[0]}) they must be "
-                f"finite and of shape {wanted}."
+                f"of shape {wanted}, and finite or NaN."
             )
+        if not self.config.uses_filter:
+            seen = self._readings = held(seen, self._readings)
         features, self._memory = self.front_end.step(self._memory, seen, self._actions)
-        self._actions = self.choose(features, explore=False)
+        self._actions = self.choose(self.standardised(features), explore=False)
         return self.spaces.scale(self._actions)
 
-    def choose(self, features: Array, *, explore: bool) -> Array:
-        """Actions (B, A) in [-1, 1] for the front end's features (B, F)."""
-        inputs = torch.from_numpy(self.standardised(features)).to(self._device)
-        actions = self.learner.act(inputs, explore=explore).cpu().numpy()
+    def choose(self, inputs: Array, *, explore: bool) -> Array:
+        """Actions (B, A) in [-1, 1] for standardised features (B, F)."""
+        given = torch.from_numpy(inputs).to(self._device)
+        actions = self.learner.act(given, explore=explore).cpu().numpy()
         if not np.isfinite(actions).all():
             raise DivergenceError("Training diverged: the policy's actions are no longer finite.")
         return actions
@@ -68,11 +77,22 @@ class Agent:
         """Standardise from now on by the mean and spread of these features (N, F).
 
         A memory's units vary little, and velocities lie in their smallest directions, which SAC
-        is slow to find. A feature that hardly varies is not blown up to the size of the others.
+        is slow to find.
         """
-        spread = features.std(axis=0)
-        self.centre[:] = features.mean(axis=0, dtype=np.float64)
-        self.scale[:] = np.maximum(spread, max(_LEAST_SHARE * spread.mean(), _LEAST_SCALE))
+        self.centre[:], self.scale[:] = units_of(features)
+
+    def realign(self, inputs: Array, before: Array) -> None:
+        """Keep what SAC has learned, now that the same steps give `inputs` (N, F), not `before`.
+
+        The affine map that best turns the new inputs into the old is folded into its first layers.
+        In directions where they do not vary, the map is the identity.
+        """
+        new, old = (torch.from_numpy(each).double() for each in (inputs, before))
+        centred, identity = new - new.mean(dim=0), torch.eye(new.shape[1], dtype=new.dtype)
+        ridge = _RIDGE * len(new) * identity
+        matrix = torch.linalg.solve(centred.T @ centred + ridge, centred.T @ old + ridge)
+        offset = old.mean(dim=0) - new.mean(dim=0) @ matrix
+        self.learner.substitute(*(x.float().to(self._device) for x in (matrix, offset)))
 
     def standardised(self, features: Array) -> Array:
         """The front end's features (B, F) as the learner sees them."""
@@ -82,7 +102,8 @@ class Agent:
         """The spread and rank of the learned state, for the methods that learn one."""
         if health := self.front_end.health(episodes):
             return health
-        features = np.concatenate([each.features for each in self.front_end.encode(episodes)])
+        encoded = self.front_end.in_training().encode(episodes)
+        features = np.concatenate([each.features for each in encoded])
         seen = np.concatenate([episode.observations for episode in episodes])
         inputs = torch.from_numpy(self.standardised(features)).to(self._device)
         return self.learner.health(torch.from_numpy(seen), inputs)

@@ -13,7 +13,7 @@ from torch.distributions import Distribution
 from worldlemma._core.errors import InputError
 from worldlemma.agents.agent import Agent
 from worldlemma.agents.sac import squashed_normal
-from worldlemma.protocols import Trace, Traits
+from worldlemma.protocols import ActionPart, Interface, Trace, Traits
 
 _DRAWS = 32  # actions over which a state's value is averaged
 
@@ -40,7 +40,8 @@ class AuditedAgent(nn.Module):
         self._sizes = spaces.observation_dim, spaces.action_dim
         self.front_end, self.encoder = agent.front_end.network, learner.encoder
         self.model = learner.model if whole else None
-        (self.actor,) = learner.actor.as_modules()
+        (self.actor,) = learner.policy.as_modules()
+        self._for_actor, self._for_critics = learner.actor_inputs, learner.critic_inputs
         self.critics = nn.ModuleList(learner.critics.as_modules() if whole else [])
         self.log_temperature = nn.Parameter(learner.log_temperature)
         self.register_buffer("centre", torch.from_numpy(agent.centre))
@@ -53,6 +54,11 @@ class AuditedAgent(nn.Module):
             entropy_in_value=True,
             input_keys=(("observation", spaces.observation_dim),),
             stored_dtype="float32",
+            interface=Interface(
+                observation=(spaces.observation_dim,),
+                actions=(ActionPart(spaces.action_dim, discrete=False),),
+                notes=("SAC explores with draws, and is evaluated on the tanh of its mean.",),
+            ),
         )
 
     def encode(self, inputs: Tensor) -> Tensor:
@@ -90,6 +96,20 @@ class AuditedAgent(nn.Module):
             state=torch.stack(states, 1),
         )
 
+    def observe(
+        self, memory: Tensor | None, action: Tensor, inputs: Tensor, extras: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """One step of `trace`. The memory is the features, and then the front end's own."""
+        if memory is None:
+            features, own = self._begin(inputs)
+            nothing = torch.zeros_like(self._input(features))
+            expected = self._anticipate(nothing, torch.zeros_like(own), action)
+        else:
+            before, own = memory[:, : len(self.centre)], memory[:, len(self.centre) :]
+            expected = self._anticipate(self._input(before), own, action)
+            features, own = self._front_end.advance(own, inputs, action.to(inputs))
+        return self._state(self._input(features), expected), torch.cat([features, own], dim=1)
+
     def imagine(self, state: Tensor, action: Tensor) -> Tensor | None:
         """DBC's draw of the next latent. The other methods cannot go on without an observation."""
         if self.model is None:
@@ -104,18 +124,18 @@ class AuditedAgent(nn.Module):
 
     def policy(self, state: Tensor) -> Distribution:
         """The exploring policy. The agent is evaluated on the tanh of its Gaussian's mean."""
-        return squashed_normal(self.actor(state[:, :-1].to(self.draws)))
+        return squashed_normal(self.actor(state[:, :-1][:, self._for_actor].to(self.draws)))
 
     def value(self, state: Tensor) -> Tensor | None:
         """The soft value, E[min_i Q_i(s, a) - α log π(a | s)] over the policy's actions a."""
         if not self.critics:
             return None
         inputs = state[:, :-1].to(self.draws)
-        law = squashed_normal(self.actor(inputs))
+        law = squashed_normal(self.actor(inputs[:, self._for_actor]))
         normal, (tanh,) = law.base_dist, law.transforms
         raw = normal.mean + normal.stddev * self.draws[:, None]
         log_density = normal.log_prob(raw) - tanh.log_abs_det_jacobian(raw, raw.tanh()).sum(-1)
-        pairs = torch.cat([inputs.expand(_DRAWS, -1, -1), raw.tanh()], dim=2)
+        pairs = torch.cat([inputs[:, self._for_critics].expand(_DRAWS, -1, -1), raw.tanh()], dim=2)
         values = torch.stack([critic(pairs)[..., 0] for critic in self.critics]).amin(dim=0)
         return torch.mean(values - self.log_temperature.exp() * log_density, dim=0)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
+from worldlemma._core.settings import settings
 from worldlemma.agents.experience import Array, Encoded
 from worldlemma.agents.front_end import FrontEnd
 from worldlemma.csr import CausalStateFilter, Episode
@@ -15,9 +17,33 @@ from worldlemma.csr.diffusion.asynchronous import PAPER_DELTA
 from worldlemma.csr.episodes import parts
 from worldlemma.csr.filter.health import Health
 from worldlemma.csr.filter.online import lesson
+from worldlemma.csr.filter.settings import DEFAULT_FEATURES, Features, LearningRate, Width
 
 if TYPE_CHECKING:
     from worldlemma.agents.settings import TrainConfig
+
+
+@settings
+class FilterSettings:
+    """CSR-ADM and its ablations. None leaves a choice to `CausalStateFilter`."""
+
+    variant: Literal["corrected", "paper"] = "corrected"
+    """With "paper", runs an ablation as printed. The method csr-adm-paper implies it."""
+    features: Features = DEFAULT_FEATURES
+    """What csr-adm shows the policy. "causal" is the bisimulation code."""
+    guarded: bool | None = None
+    """False leaves out the sensor model and the guard. A resumed run keeps its own filter."""
+    drop_distractors: bool = True
+    recall_cues: bool = True
+    metric_loss: bool = False
+    """Whether csr-adm learns the bisimulation code even if the policy is not shown it."""
+    score: Literal["mixture", "mlp", "unet"] | None = None
+    memory_dim: Width = 64
+    hidden_dim: Width = 64
+    learning_rate: LearningRate | None = None
+    first_updates: PositiveInt = 400
+    updates_per_step: NonNegativeFloat = 0.075
+
 
 # The filter's options that each ablation changes. Each lacks both uses of bisimulation: dropping
 # distractors, and the metric loss. "memory" still trains the observation denoiser, whose loss is
@@ -70,6 +96,8 @@ def _filter_options(config: TrainConfig) -> dict[str, Any]:
 class CausalFrontEnd(FrontEnd):
     """A `CausalStateFilter` that learns on the replay: lines 7 to 10 of Algorithm 1."""
 
+    is_refitted = True
+
     def __init__(
         self, observation_dim: int, action_dim: int, config: TrainConfig, device: torch.device
     ) -> None:
@@ -88,6 +116,12 @@ class CausalFrontEnd(FrontEnd):
             state = torch.from_numpy(memory).to(self.filter.device)
         features, _, state = self.filter.step(state, observations, actions)
         return features, state.cpu().numpy()
+
+    def rewards(self, memory: Array, actions: Array, rewards: Array) -> Array:
+        if self.filter.settings.reward_noise_std is None:
+            return rewards
+        state = torch.from_numpy(memory).to(self.filter.device)
+        return self.filter.step_reward(state, actions, rewards)
 
     def advance(
         self, memory: Tensor | None, observations: Tensor, actions: Tensor

@@ -15,6 +15,8 @@ from worldlemma.agents.experience import Array, Encoded
 from worldlemma.csr import Episode
 from worldlemma.csr.filter.health import Health
 
+_LEAST_SHARE, _LEAST_SCALE = 0.05, 1e-4
+
 
 class FrontEnd:
     """A causal map from an episode so far to features. By default it has nothing to learn."""
@@ -27,6 +29,14 @@ class FrontEnd:
     """Whether its features are the representation that an audit should measure."""
     anticipates = False
     """Whether it has `anticipate`."""
+    is_refitted = False
+    """Whether `learn` changes the features that it gives."""
+    learns_with_policy = False
+    """Whether the learner trains it, and so is given its features as they are."""
+
+    def in_training(self) -> FrontEnd:
+        """What makes the features that SAC learns from and explores on. They have the same form."""
+        return self
 
     def advance(
         self, memory: Tensor | None, observations: Tensor, actions: Tensor
@@ -50,6 +60,10 @@ class FrontEnd:
         inputs = (torch.tensor(x, device=self.device) for x in (observations, actions))
         features, after = self.advance(before, *inputs)
         return features.cpu().numpy(), after.cpu().numpy()
+
+    def rewards(self, memory: Array, actions: Array, rewards: Array) -> Array:
+        """The rewards (B,) to learn from, given those that `actions` earned after `memory`."""
+        return rewards
 
     def encode(self, episodes: Sequence[Episode]) -> list[Encoded]:
         """The features that `step` would give, and the rewards to learn from, in one pass."""
@@ -95,6 +109,16 @@ class FrontEnd:
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         """Continue from `tensors`."""
+
+
+def units_of(features: Array) -> tuple[Array, Array]:
+    """A centre and a scale (F,) by which to standardise features like these (N, F).
+
+    A feature that hardly varies is not blown up to the size of the others.
+    """
+    spread = features.std(axis=0)
+    least = max(_LEAST_SHARE * spread.mean(), _LEAST_SCALE)
+    return features.mean(axis=0, dtype=np.float64).astype(np.float32), np.maximum(spread, least)
 
 
 def _similar_lengths(episodes: Sequence[Episode], rows: int = 2**17) -> Iterator[list[int]]:

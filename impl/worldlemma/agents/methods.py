@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from worldlemma.agents.baselines import dbc, dmbp, frames
+from worldlemma.agents.baselines import dbc, dmbp, frames, recurrent
 from worldlemma.agents.causal import CausalFrontEnd
 from worldlemma.agents.front_end import FrontEnd
 from worldlemma.agents.sac import SAC
@@ -25,6 +25,8 @@ class Method(NamedTuple):
     learner: type[SAC] = SAC
     needs_noise: bool = False
     """Whether it is told the noise level, which must then be positive."""
+    trains_clean: bool = False
+    """Whether it is trained without noise or faults, and meets them only when it is evaluated."""
 
 
 METHODS = {
@@ -38,4 +40,11 @@ METHODS = {
     "stack": Method("SAC on stacked frames", frames.stacked),
     "dbc": Method("DBC", dbc.front_end, dbc.DBC),
     "dmbp": Method("DMBP (online adaptation)", dmbp.DMBP, needs_noise=True),
+    "dmbp-clean": Method(
+        "DMBP (as published: trained on clean states)",
+        dmbp.CleanDMBP,
+        needs_noise=True,
+        trains_clean=True,
+    ),
+    "recurrent": Method("Recurrent SAC", recurrent.Memories, recurrent.RecurrentSAC),
 }

@@ -11,18 +11,21 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from worldlemma._core.errors import InputError
 from worldlemma._core.settings import apply_overrides, settings
 from worldlemma.agents.causal import CausalFrontEnd
+from worldlemma.agents.causal import FilterSettings as FilterSettings
 from worldlemma.agents.methods import METHODS
-from worldlemma.csr.filter.settings import DEFAULT_FEATURES, Delta, Features, LearningRate, Width
+from worldlemma.csr.filter.settings import Delta
+from worldlemma.envs import Distractors
 
 # Far above real use. They bound what a damaged run.json can make the loader allocate.
 _Units = Annotated[int, Field(ge=1, le=4096)]
 _Frames = Annotated[int, Field(ge=1, le=256)]
+_Chance = Annotated[float, Field(ge=0, lt=1)]
 _Rate = Annotated[float, Field(gt=0, le=1)]
 
 
 @settings
 class SACSettings:
-    """The learner that every method shares."""
+    """The learner that every method shares. The last four are off in plain SAC, as here."""
 
     hidden: Annotated[tuple[_Units, ...], Field(min_length=1, max_length=8)] = (64, 64)
     learning_rate: PositiveFloat = 1e-3
@@ -35,35 +38,21 @@ class SACSettings:
     target_entropy: float | None = None
     """None is minus the number of actions."""
     initial_temperature: PositiveFloat = 1.0
-
-
-@settings
-class FilterSettings:
-    """CSR-ADM and its ablations. None leaves a choice to `CausalStateFilter`."""
-
-    variant: Literal["corrected", "paper"] = "corrected"
-    """With "paper", runs an ablation as printed. The method csr-adm-paper implies it."""
-    features: Features = DEFAULT_FEATURES
-    """What csr-adm shows the policy. "causal" is the bisimulation code."""
-    guarded: bool | None = None
-    """False leaves out the sensor model and the guard. A resumed run keeps its own filter."""
-    drop_distractors: bool = True
-    recall_cues: bool = True
-    metric_loss: bool = False
-    """Whether csr-adm learns the bisimulation code even if the policy is not shown it."""
-    score: Literal["mixture", "mlp", "unet"] | None = None
-    memory_dim: Width = 64
-    hidden_dim: Width = 64
-    learning_rate: LearningRate | None = None
-    first_updates: PositiveInt = 400
-    updates_per_step: NonNegativeFloat = 0.075
+    layer_norm: bool = False
+    """Whether the critics' hidden layers are normalised."""
+    horizon: _Frames = 1
+    """The rewards that a critic's target adds up before it relies on a value."""
+    actor_every: PositiveInt = 1
+    """The critics' updates for each of the actor's and the temperature's."""
+    policy_rate: _Rate = 1.0
+    """How far the policy that is evaluated and kept moves towards the actor at each of them."""
 
 
 @settings
 class DBCSettings:
     """The DBC baseline."""
 
-    frames: _Frames = 1
+    frames: _Frames = 3
     """How many of the latest observations the encoder sees."""
     latent_dim: Annotated[_Units, Field(ge=3)] = 50
     """Layer normalisation uses up two of these."""
@@ -74,13 +63,18 @@ class DBCSettings:
 
 @settings
 class DMBPSettings:
-    """The DMBP baseline."""
+    """The DMBP baselines."""
 
     frames: _Frames = 1
     """How many of the latest denoised observations the policy sees."""
     history: _Frames = 4
     """How many the denoiser is conditioned on."""
-    unroll: _Frames = 3
+    unroll: _Frames = 6
+    feedback: Literal["paper", "code"] = "paper"
+    """What the unrolled loss feeds back. The paper takes the predicted noise off the diffused
+    state. Its authors' code takes it off the clean one."""
+    start: Annotated[int, Field(ge=1, le=100)] | None = None
+    """The step where dmbp-clean's reverse chains begin. None is the one nearest to the noise."""
     hidden_dim: _Units = 128
     learning_rate: PositiveFloat = 1e-3
     batch_size: PositiveInt = 64
@@ -93,8 +87,25 @@ class DMBPSettings:
 
 
 @settings
+class RecurrentSettings:
+    """The recurrent SAC baseline."""
+
+    memory_dim: _Units = 64
+    learning_rate: PositiveFloat = 1e-3
+    """Of the memories."""
+    clips: Annotated[int, Field(ge=1, le=4096)] = 16
+    length: _Frames = 8
+    """The steps of each clip that a batch is drawn from."""
+    burn_in: Annotated[int, Field(ge=0, le=1024)] = 16
+    """The steps before them, which fill the memories."""
+
+
+@settings
 class TrainConfig:
-    """Everything that decides a run. `configure` fills it from a preset."""
+    """Everything that decides a run. `configure` fills it from a preset.
+
+    A stored run that lacks a setting had its default, so improvements go in the presets.
+    """
 
     task: str
     """One of `envs.CONTROL_TASKS`, or a Gymnasium id."""
@@ -106,11 +117,18 @@ class TrainConfig:
     """Standard deviation of the observation noise. The denoisers are told it."""
     reward_noise: NonNegativeFloat | None = None
     """None is the same as `noise`."""
+    distractors: Distractors = Distractors()
+    spikes: _Chance = 0.0
+    """The share of readings that are off by 2 to 8."""
+    gaps: _Chance = 0.0
+    """The share that are missing."""
     delta: Delta | None = None
     """The diffusion step that the filter takes the noise for. None derives it from the noise,
     or as printed is 2."""
     warmup: Annotated[int, Field(ge=10)] = 2000
     """Steps of random actions before anything learns."""
+    environments: Annotated[int, Field(ge=1, le=256)] = 1
+    """Copies of the task that step in turn, and share each call of the policy and front end."""
     frames: _Frames = 8
     """Observations that the method "stack" sees, with the actions between them."""
     standardise: bool = True
@@ -119,6 +137,8 @@ class TrainConfig:
     refresh_growth: NonNegativeFloat = 0.02
     """A front end learns, and the replay is rebuilt from the raw episodes, after `refresh_every`
     steps or after this fraction of the steps so far, whichever is more."""
+    realign: bool = False
+    """Whether SAC's first layers are adjusted in a refresh, for the change in their inputs."""
     evaluate_every: PositiveInt = 2000
     """Steps between evaluations. Each keeps a checkpoint."""
     evaluation_episodes: PositiveInt = 10
@@ -129,6 +149,7 @@ class TrainConfig:
     filter: FilterSettings = FilterSettings()
     dbc: DBCSettings = DBCSettings()
     dmbp: DMBPSettings = DMBPSettings()
+    recurrent: RecurrentSettings = RecurrentSettings()
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -138,17 +159,37 @@ class TrainConfig:
                 f"The run has {self.steps} steps, but nothing learns in the first {self.warmup}. "
                 "Give more steps, or set a smaller warmup."
             )
+        if self.environments > min(self.warmup, self.sac.replay_size):
+            raise InputError(
+                f"Each of the {self.environments} environments needs a step in the warm-up and in "
+                "the replay. Use fewer, or raise warmup and sac.replay_size."
+            )
         needs_noise = METHODS[self.method].needs_noise or (self.uses_filter and self.delta is None)
         if needs_noise and self.noise == 0:
             raise InputError(
                 f"The method {self.method} needs a positive noise level, not 0. "
-                "For a clean task use raw, stack or dbc."
+                "For a clean task use raw, stack, recurrent or dbc."
             )
 
     @property
     def reward_noise_std(self) -> float:
         """The standard deviation of the reward noise."""
         return self.noise if self.reward_noise is None else self.reward_noise
+
+    @property
+    def conditions(self) -> str:
+        """The task, and what stands between it and the agent, in words."""
+        words = [self.task, f"noise {self.noise:g}"]
+        words += [f"reward noise {self.reward_noise_std:g}"] * (self.reward_noise_std != self.noise)
+        words += [str(self.distractors)] * (self.distractors.count > 0)
+        words += [f"{100 * self.spikes:g}% spikes"] * (self.spikes > 0)
+        return ", ".join(words + [f"{100 * self.gaps:g}% missing"] * (self.gaps > 0))
+
+    @property
+    def sensors(self) -> dict[str, Any]:
+        """The arguments of `make_env` and `evaluate` that decide what the agent reads."""
+        names = ("noise", "distractors", "spikes", "gaps")
+        return {name: getattr(self, name) for name in names}
 
     def seed_for(self, purpose: str) -> int:
         """A 32-bit seed, unrelated to those of other purposes and other runs."""
@@ -173,13 +214,32 @@ class TrainConfig:
 
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "small": {},
+    "small": {
+        "environments": 4,
+        "refresh_growth": 0.1,
+        "realign": True,
+        "sac": SACSettings(layer_norm=True, horizon=3, actor_every=2, policy_rate=0.01),
+    },
     "locomotion": {
         "steps": 100_000,
         "warmup": 5000,
-        "evaluate_every": 10_000,
-        "final_episodes": 30,
-        "sac": SACSettings(hidden=(128, 128), discount=0.99, initial_temperature=0.2),
+        "environments": 8,
+        "refresh_growth": 0.2,
+        "realign": True,
+        "evaluate_every": 25_000,
+        "evaluation_episodes": 5,
+        "final_episodes": 20,
+        "sac": SACSettings(
+            hidden=(128, 128),
+            discount=0.99,
+            updates_per_step=0.5,
+            initial_temperature=0.2,
+            layer_norm=True,
+            horizon=5,
+            actor_every=2,
+            policy_rate=0.005,
+        ),
+        "filter": FilterSettings(updates_per_step=0.02),
         "dbc": DBCSettings(hidden_dim=128),
     },
     # Tables 3 and 4 of the CSR-ADM paper. Its δ = 2 and UNet come with the variant as printed.
@@ -214,6 +274,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         ),
         "dbc": DBCSettings(latent_dim=8, hidden_dim=16),
         "dmbp": DMBPSettings(hidden_dim=16, first_updates=3, updates_per_step=0.02),
+        "recurrent": RecurrentSettings(memory_dim=8, clips=4, length=4, burn_in=2),
     },
 }
 """Each preset's departures from `TrainConfig`'s defaults."""

@@ -8,19 +8,21 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from worldlemma._core.devices import resolve_device
-from worldlemma._core.errors import InputError
 from worldlemma._core.progress import Progress, silent
-from worldlemma._core.run_folder import DESCRIPTION, EVALUATION_KEY, RunFolder, read_description
+from worldlemma._core.run_folder import EVALUATION_KEY, RunFolder
 from worldlemma.agents.agent import DivergenceError
 from worldlemma.agents.checkpoints import TRAINER
+from worldlemma.agents.continuing import as_begun
 from worldlemma.agents.experience import from_rows, to_rows
 from worldlemma.agents.interaction import Interaction
 from worldlemma.agents.online import OnlineLearning
 from worldlemma.agents.results import Evaluation, TrainResult, write_result
 from worldlemma.agents.settings import TrainConfig
+from worldlemma.csr import Episode
 from worldlemma.envs import evaluate
 
 _SECONDS_BETWEEN_SAVES = 30.0
@@ -45,16 +47,16 @@ def train(
             anything but this run.
     """
     target = resolve_device(device)
+    config, details = as_begun(config, Path(out))
     with _torch_threads(config.threads), closing(Interaction(config)) as world:
         learning = OnlineLearning(config, world, target)
-        _refuse_to_shorten(Path(out), config.steps)
         with RunFolder(
             out,
             trainer=TRAINER,
             task=config.task,
             config=config,
             may_change=("steps", "threads"),
-            details={"method": config.title, "spaces": dataclasses.asdict(world.spaces)},
+            details=details | {"method": config.title, "spaces": dataclasses.asdict(world.spaces)},
         ) as folder:
             run = _Run(config, learning, folder)
             try:
@@ -77,28 +79,23 @@ def _torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _refuse_to_shorten(out: Path, steps: int) -> None:
-    stored = read_description(out)["config"].get("steps") if (out / DESCRIPTION).exists() else None
-    if isinstance(stored, int) and stored > steps:
-        raise InputError(
-            f"{out} holds a run of {stored} steps, which cannot be cut to {steps}. "
-            f"Ask for at least {stored}, or choose another folder."
-        )
-
-
 class _Run:
     """The bookkeeping around an `OnlineLearning`."""
 
     def __init__(self, config: TrainConfig, learning: OnlineLearning, folder: RunFolder) -> None:
         self._config, self._learning, self._folder = config, learning, folder
         self._evaluations: list[Evaluation] = []
-        self._cpu_seconds, self._stored_episodes = 0.0, 0
+        self._cpu_seconds, self._stored = 0.0, [0] * config.environments
         if folder.state is not None:
             self._evaluations = [Evaluation(**stored) for stored in folder.state["evaluations"]]
             self._cpu_seconds = folder.state["cpu_seconds"]
         if folder.state is not None and folder.step < config.steps:
-            finished = [episode for rows in folder.replay() for episode in from_rows(rows)]
-            self._stored_episodes = len(finished)
+            finished: list[list[Episode]] = [[] for _ in self._stored]
+            for rows in folder.replay():
+                sources = rows.get("environment", np.zeros(len(rows["is_first"]), int))
+                for source, episode in zip(sources[rows["is_first"]], from_rows(rows), strict=True):
+                    finished[source].append(episode)
+            self._stored = [len(episodes) for episodes in finished]
             learning.load_state_dict(folder.state["learning"], finished)
         self._saved_at, self._cpu_at_save = time.monotonic(), time.process_time()
 
@@ -115,7 +112,7 @@ class _Run:
                 self._save(step)
             if step % _STEPS_BETWEEN_REPORTS == 0 or step == config.steps:
                 progress(self._label(), step, config.steps)
-        folder.plot(f"{config.title} on {config.task}, noise {config.noise:g}")
+        folder.plot(f"{config.title} on {config.conditions}")
         result = TrainResult(config, tuple(self._evaluations), self._cpu_seconds)
         write_result(folder.path, result)
         return result
@@ -135,7 +132,7 @@ class _Run:
         config, agent = self._config, self._learning.agent
         episodes = config.final_episodes if step == config.steps else config.evaluation_episodes
         seed = config.seed_for("evaluation")
-        returns = evaluate(agent, config.task, noise=config.noise, episodes=episodes, seed=seed)
+        returns = evaluate(agent, config.task, episodes=episodes, seed=seed, **config.sensors)
         logged, collapse = {EVALUATION_KEY: returns.mean()}, None
         if health := agent.health(self._learning.episodes(step, _HEALTH_STEPS)):
             collapse = health.reason
@@ -146,10 +143,12 @@ class _Run:
         self._folder.save_checkpoint(step, agent.tensors())
 
     def _store_episodes(self) -> None:
-        finished = self._learning.world.finished
-        if new := finished[self._stored_episodes :]:
-            self._folder.add_replay(to_rows(new))
-        self._stored_episodes = len(finished)
+        finished = [each.finished for each in self._learning.world.environments]
+        new = [(i, each) for i, count in enumerate(self._stored) for each in finished[i][count:]]
+        if new:
+            sources = np.concatenate([np.full(each.steps + 1, i, np.uint8) for i, each in new])
+            self._folder.add_replay(to_rows([each for _, each in new]) | {"environment": sources})
+        self._stored = [len(episodes) for episodes in finished]
 
     def _save(self, step: int) -> None:
         self._store_episodes()

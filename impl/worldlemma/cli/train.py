@@ -14,7 +14,8 @@ from worldlemma.cli._terminal import Device, progress_bar
 _METHODS = (
     "csr-adm (corrected; the default) or csr-adm-paper (as printed); the ablations "
     "no-bisimulation, reward-denoising, observation-denoising and memory; the baselines raw, "
-    "stack, dbc and dmbp (an online adaptation); or dreamer, the default for discrete actions."
+    "stack, recurrent, dbc, dmbp (an online adaptation) and dmbp-clean (as published); or "
+    "dreamer, the default for discrete actions."
 )
 _PRESETS = (
     "For SAC: small, locomotion, paper (Tables 3 and 4) or debug. For dreamer: catch, cartpole, "
@@ -104,7 +105,7 @@ def _train_sac(
     config = agents.configure(task, preset, overrides=overrides)
     with progress_bar() as progress:
         last = agents.train(config, out, progress, device=device).evaluations[-1]
-    print(f"{config.title} on {config.task}, noise {config.noise:g}, {last.step} steps")
+    print(f"{config.title} on {config.conditions}, {last.step} steps")
     print(
         f"Clean return over {len(last.returns)} episodes: mean {last.mean:.1f}, "
         f"from {min(last.returns):.1f} to {max(last.returns):.1f}"

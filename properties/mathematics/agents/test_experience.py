@@ -64,3 +64,58 @@ def test_a_stack_holds_the_latest_frames_of_its_own_episode(episodes, frames):
                 expected += [*episode.observations[max(then, 0)]]
                 expected += [episode.actions[then - 1, 0] if then > 0 else 0]
             assert features.tolist() == expected[:-1]
+
+
+@given(histories(), st.integers(1, 4))
+def test_a_transition_adds_up_rewards_to_its_horizon_or_to_its_episodes_end(history, horizon):
+    replay = Transitions(history, FrameStack(2, 1, 1).encode(history), 99, torch.device("cpu"))
+    batch = replay.batch(replay.recent(99), horizon, 0.7)
+    wanted = []
+    for episode in history:
+        for t in range(episode.steps):
+            rewards = episode.rewards[t : t + horizon]
+            end = t + len(rewards)
+            goes_on = not (episode.terminated and end == episode.steps)
+            total = sum(0.7**k * reward for k, reward in enumerate(rewards))
+            before, after = episode.observations[[t, end]]
+            share = goes_on * 0.7 ** (len(rewards) - 1)
+            wanted.append([*before, *episode.actions[t], total, *after, share])
+    np.testing.assert_allclose(torch.column_stack(batch), wanted, rtol=1e-6)
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 4)] * 3), min_size=2, max_size=9), st.data())
+def test_adding_rounds_gives_the_transitions_that_encoding_them_all_would(rounds, data):
+    """In each round, each of three environments terminates on a 0, and is cut off on a 1."""
+    count, cpu = len(rounds), torch.device("cpu")
+    streams, outcomes = [], np.array(rounds)
+    values = np.random.default_rng(0).normal(size=(4, count + 1, 3, 1)).astype(np.float32)
+    firsts, seen, actions, rewards = values
+    for i in range(3):
+        stops = sorted({*(np.flatnonzero(outcomes[:, i] < 2) + 1), count})
+        streams.append([
+            Episode(
+                np.vstack([firsts[a, i], seen[a:b, i]]), actions[a:b, i], rewards[a:b, i, 0],
+                outcomes[b - 1, i] == 0,
+            )
+            for a, b in zip([0, *stops], stops, strict=False)
+        ])  # fmt: skip
+
+    def encoded(until):
+        pairs = [(e, i) for i, own in enumerate(streams) for e in overlapping(own, 0, until)]
+        episodes, sources = zip(*pairs, strict=True)
+        return Transitions(episodes, FrameStack(1, 1, 1).encode(episodes), 10, cpu, sources)
+
+    start = data.draw(st.integers(1, count - 1))
+    grown, restored = encoded(start), encoded(start)
+    for t in range(start, count):
+        ended = np.flatnonzero(outcomes[t - 1] < 2)
+        grown.begin(ended, firsts[t, ended])
+        grown.extend(seen[t], actions[t], rewards[t, :, 0], outcomes[t] > 0)
+    restored.restore(grown.additions())
+
+    whole = encoded(count)
+    assert len(whole.recent(99)) == min(10, 3 * count)
+    for replay in (grown, restored):
+        found, wanted = (each.batch(each.recent(99), 3, 0.7) for each in (replay, whole))
+        assert all(map(torch.equal, found, wanted))
+        np.testing.assert_array_equal(replay.features[replay.latest], seen[count - 1])

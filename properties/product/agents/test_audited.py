@@ -1,5 +1,6 @@
 """What the auditor is given of a SAC checkpoint is the agent that acted."""
 
+import dataclasses
 import functools
 import json
 from pathlib import Path
@@ -8,18 +9,20 @@ import numpy as np
 import pytest
 import torch
 
-from properties.product.agents.toy_tasks import task_id
+from properties.product.agents.toy_tasks import MODEL_FREE, task_id
 from worldlemma import InputError, agents, open_run, protocols
 from worldlemma._core.run_folder import list_checkpoints, read_description
 from worldlemma._core.tensors import pack, unpack, write_checkpoint
 from worldlemma.agents.checkpoints import load_encoder
 from worldlemma.agents.interaction import Interaction
 from worldlemma.agents.online import OnlineLearning
+from worldlemma.agents.sac.losses import draw
 
 pytestmark = pytest.mark.filterwarnings("ignore::worldlemma.csr.CollapseWarning")
 
 SAMPLE = Path(__file__).parents[2] / "samples" / "format-1" / "sac-run"
 SETTINGS = ["warmup=43", "refresh_every=13", "filter.score=mlp", "dbc.frames=2", "dmbp.frames=2"]
+SETTINGS += ["sac.layer_norm=true", "sac.policy_rate=0.1"]
 IS_FIRST = torch.tensor([[True, False, False, True, False, False]] * 2)
 
 
@@ -30,7 +33,7 @@ def trained(method):
     learning = OnlineLearning(config, Interaction(config), torch.device("cpu"))
     for _ in range(50):
         learning.advance()
-    spaces = vars(learning.world.spaces)
+    spaces = dataclasses.asdict(learning.world.spaces)
     return learning.agent, {"config": vars(config), "details": {"spaces": spaces}}
 
 
@@ -71,8 +74,11 @@ def test_the_policy_at_a_traced_state_is_the_agents_own(method, tmp_path, device
     close(model.posterior(observations[:, 4], trace.context[:, 4]), trace.posterior[:, 4])
     close(model.encode(observations[:, 3]), trace.posterior[:, 3])
     assert model.value(states).isfinite().all()
+    state, memory = model.observe(None, 0 * actions[:, 0], observations[:, 0])
+    close(state, trace.state[:, 0])
+    close(model.observe(memory, actions[:, 1], observations[:, 1])[0], trace.state[:, 1])
     assert (model.traits.discount, model.traits.entropy_in_value) == (0.98, True)
-    has_model = method not in ("raw", "stack", "dmbp")
+    has_model = method not in MODEL_FREE
     assert (trace.prior is not None) == (has_model and method != "reward-denoising")
     if has_model:
         close(model.predict_reward(states), trace.reward.flatten())
@@ -83,16 +89,17 @@ def test_the_policy_at_a_traced_state_is_the_agents_own(method, tmp_path, device
         assert isinstance(model, part)
 
 
-@pytest.mark.parametrize("method", ["stack", "dbc"])
+@pytest.mark.parametrize("method", ["stack", "dbc", "recurrent"])
 @torch.no_grad()
 def test_the_value_is_the_mean_of_the_learners_soft_target(method, tmp_path):
     agent, model = trained(method)[0], audited(method, tmp_path)
     state = trace_of(model, *played(agent)[:2]).state[:1, 2]
     sac, count = agent.learner, 40_000
-    inputs = state[:, : model.actor[0].in_features].expand(count, -1)
-    draw = sac._draw(inputs)
-    values = sac.critics.forward(torch.cat([inputs, draw.actions], dim=1))[-1].amin(dim=0)[:, 0]
-    soft = values - sac.log_temperature.exp() * draw.log_density
+    inputs = state[:, :-1].expand(count, -1)
+    noise = torch.randn((count, 1), generator=torch.Generator().manual_seed(0))
+    actions, log_density = draw(sac.policy(inputs[:, sac.actor_inputs])[0], noise)
+    values = sac.critics(torch.cat([inputs[:, sac.critic_inputs], actions], dim=1)).amin(dim=0)
+    soft = values[:, 0] - sac.log_temperature.exp() * log_density
     # 32 quantiles cut the tails a little. Without the bonus, the error is over 0.5.
     assert model.value(state).item() == pytest.approx(soft.mean().item(), abs=0.04)
 
@@ -105,7 +112,10 @@ def test_dbc_imagines_around_its_prior_and_with_its_reward(tmp_path):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         drawn = model.imagine(trace.state[0, 1].expand(4000, -1), actions[0, 2].expand(4000, -1))
-    torch.testing.assert_close(drawn[:, :8].mean(0), trace.prior[0, 2], rtol=0, atol=0.08)  # 6 σ
+    std = model.model(trace.state[0, 1:2, :-1], actions[0, 2:3])[1][0]
+    scores = (drawn[:, :8] - trace.prior[0, 2]) / std
+    assert scores.mean(0).abs().max() < 0.08  # 5 σ
+    assert (scores.std(0) - 1).abs().max() < 0.06
     torch.testing.assert_close(model.predict_reward(drawn)[0], trace.reward[0, 2])
 
 
@@ -125,7 +135,7 @@ def test_every_weight_is_in_the_module_and_may_be_nan(method, tmp_path):
     assert model.value(states).isnan().all()
 
 
-@pytest.mark.parametrize("method", ["raw", "dbc", "dmbp"])
+@pytest.mark.parametrize("method", ["raw", "dbc", "dmbp-clean", "recurrent"])
 def test_the_weights_that_are_used_move_with_the_module(method, tmp_path):
     double = audited(method, tmp_path).double()
     observations, actions, _ = (tensor.double() for tensor in played(trained(method)[0]))

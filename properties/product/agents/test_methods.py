@@ -8,6 +8,7 @@ import torch
 
 from properties.product.agents.toy_tasks import task_id
 from worldlemma import agents
+from worldlemma.agents.baselines.dbc import DBC
 from worldlemma.agents.baselines.frames import FrameStack
 from worldlemma.agents.interaction import Interaction
 from worldlemma.agents.online import OnlineLearning
@@ -36,27 +37,63 @@ def features_online(front_end, episode):
     return np.array(features)
 
 
-@pytest.mark.parametrize("method", agents.METHODS)
+@pytest.mark.parametrize("method", [name for name in agents.METHODS if name != "recurrent"])
 def test_replayed_and_acted_on_features_are_the_present_front_ends(method):
+    """Refreshes come at 42 and 57, so some steps were encoded and some added as they came."""
     cheap = ["filter.score=mlp"] if method == "csr-adm-paper" else []
-    learning = learn(task_id("Match"), 58, *cheap, method=method)
-    front_end, episodes = learning.agent.front_end, learning.episodes(56, 56)
+    learning = learn(task_id("Match"), 69, *cheap, method=method, environments=3, realign=True)
+    front_end, episodes = learning.agent.front_end.in_training(), learning.episodes(69, 69)
     online = [features_online(front_end, episode) for episode in episodes]
     by_action = {
-        action.item(): features[t : t + 2]
-        for episode, features in zip(episodes, online, strict=True)
+        action.item(): (features[t : t + 2], encoded.rewards[t])
+        for episode, features, encoded in zip(
+            episodes, online, front_end.encode(episodes), strict=True
+        )
         for t, action in enumerate(episode.actions)
     }
-    batch = learning.transitions.sample(200, np.random.default_rng(0))
+    replay = learning.transitions
+    batch = replay.batch(replay.recent(100))
+    assert sorted(batch.actions[:, 0].tolist()) == sorted(by_action)
+    features, rewards = zip(*(by_action[action.item()] for action in batch.actions), strict=True)
     stored = torch.stack([batch.features, batch.next_features], dim=1)
     # Batched and single steps round differently in float32.
+    np.testing.assert_allclose(stored, learning.agent.standardised(np.array(features)), atol=1e-3)
+    np.testing.assert_allclose(batch.rewards, rewards, atol=1e-4)
+    present = [features_online(front_end, e.current())[-1] for e in learning.world.environments]
     np.testing.assert_allclose(
-        stored,
-        learning.agent.standardised(np.array([by_action[a.item()] for a in batch.actions])),
-        atol=1e-3,
+        replay.features[replay.latest], learning.agent.standardised(np.array(present)), atol=1e-3
     )
-    present = features_online(front_end, learning.world.current())[-1]
-    np.testing.assert_allclose(learning.state_dict()["features"][0], present, atol=1e-4)
+
+
+def test_a_front_end_is_told_exactly_which_steps_are_new(monkeypatch):
+    lessons = []
+
+    def record(self, episodes, new_steps):
+        lessons.append((np.concatenate([e.actions for e in episodes])[:, 0].tolist(), new_steps))
+        return {}
+
+    monkeypatch.setattr(FrameStack, "learn", record)
+    learn(task_id("Match"), 57, method="raw", environments=3)
+    (first, none), (second, new_steps) = lessons
+    assert (len(set(first)), none, len(set(second)), new_steps) == (42, None, 57, 15)
+    assert sorted(second[:42]) == sorted(first)
+
+
+@pytest.mark.parametrize(("method", "missing"), [("csr-adm", True), ("stack", False)])
+def test_only_a_filter_is_shown_gaps_and_the_others_get_the_last_reading(method, missing):
+    learning = learn(task_id("Match"), 50, method=method, gaps=0.3)
+    seen = np.array([episode.observations for episode in learning.episodes(50, 50)])
+    assert np.isnan(seen).any() == missing
+    assert np.mean(seen[:, 1:] == seen[:, :-1]) == pytest.approx(0.3 * (not missing), abs=0.15)
+    assert np.isfinite(learning.agent.act(np.array([[np.nan, 1]]))).all()
+
+
+def test_published_dmbp_learns_from_clean_states_and_rewards():
+    learning = learn(task_id("Endless"), 45, method="dmbp-clean", noise=5, spikes=0.3)
+    for episode in learning.episodes(45, 45):
+        assert np.abs(episode.observations).max() <= 1
+        assert (episode.rewards == 1).all()
+    assert "trained on clean states" in learning.agent.config.title
 
 
 def test_refreshing_costs_time_in_proportion_to_the_steps(monkeypatch):
@@ -83,8 +120,8 @@ def test_refreshing_costs_time_in_proportion_to_the_steps(monkeypatch):
     ],
 )
 def test_each_ablation_keeps_only_its_parts(method, features, denoises_rewards, bisimulation):
-    learning = learn(task_id("Match"), 43, method=method)
-    front_end, episode = learning.agent.front_end, learning.world.finished[0]
+    learning = learn(task_id("Match"), 43, "filter.metric_loss=true", method=method)
+    front_end, episode = learning.agent.front_end, learning.episodes(43, 43)[0]
     (encoded,) = front_end.encode([episode])
     assert encoded.features.shape[1] == features
     assert (encoded.rewards != episode.rewards).any() == denoises_rewards
@@ -115,18 +152,26 @@ def test_titles_say_which_track_a_method_is():
     assert "adaptation" in title("method=dmbp")
 
 
-@pytest.mark.parametrize(("task", "collapses"), [("Unrewarded", True), ("Match", False)])
-def test_dbc_collapses_without_rewards_and_says_so(tmp_path, task, collapses):
-    settings = [
-        "dbc.learning_rate=0.02",
-        "dbc.bisimulation_weight=50",
-        "warmup=50",
-        "steps=300",
-        "evaluate_every=300",
-    ]
+def dbc_health(task, folder):
+    """What its last evaluation logs, and says of a collapse."""
+    settings = ["dbc.learning_rate=0.02", "dbc.bisimulation_weight=50"]
+    settings += ["warmup=50", "steps=300", "evaluate_every=300"]
     config = agents.configure(task_id(task), "debug", overrides=settings, method="dbc", noise=0)
-    reason = agents.train(config, tmp_path, device="cpu").evaluations[-1].collapse
-    last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
-    assert last["representation/collapsed"] == collapses == (reason is not None)
-    assert last["representation/observation_rank"] == pytest.approx(2, abs=0.1)
-    assert not collapses or "raw observations" in reason
+    reason = agents.train(config, folder, device="cpu").evaluations[-1].collapse
+    return json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1]), reason
+
+
+def test_dbc_draws_together_the_states_that_no_reward_tells_apart(tmp_path):
+    (rewarded, reason), (unrewarded, _) = (
+        dbc_health(task, tmp_path / task) for task in ("Match", "Unrewarded")
+    )
+    assert unrewarded["representation/spread"] < 0.4 * rewarded["representation/spread"]
+    assert rewarded["representation/observation_rank"] == pytest.approx(2, abs=0.1)
+    assert (rewarded["representation/collapsed"], reason) == (0, None)
+
+
+def test_a_collapse_of_dbcs_encoder_is_logged_and_explained(tmp_path, monkeypatch):
+    monkeypatch.setattr(DBC, "train", lambda self, *_: self.encoder[-1].weight.data.mul_(0.9))
+    logged, reason = dbc_health("Match", tmp_path)
+    assert logged["representation/collapsed"] == 1
+    assert "raw observations" in reason

@@ -9,11 +9,15 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from properties.product.agents.toy_tasks import STEPS, task_id
+from properties.product.agents.toy_tasks import MODEL_FREE, STEPS, task_id
 from worldlemma import InputError, agents, envs, open_run
 from worldlemma.agents import training
 
 pytestmark = pytest.mark.filterwarnings("ignore::worldlemma.csr.CollapseWarning")
+
+# With five environments, step 72 is inside a round, just after two have ended an episode.
+IMPROVED = ["environments=5", "realign=true", "sac.layer_norm=true", "sac.horizon=3"]
+IMPROVED += ["sac.actor_every=2", "sac.policy_rate=0.1"]
 
 
 def short(task, method, *overrides):
@@ -54,8 +58,11 @@ def run(tmp_path_factory):
         ("Hopper-P", "stack", []),
         (task_id("Match"), "csr-adm", []),
         (task_id("Match"), "csr-adm-paper", ["filter.score=mlp"]),
-        (task_id("Match"), "dbc", []),
+        (task_id("Match"), "dbc", IMPROVED),
         (task_id("Match"), "dmbp", ["dmbp.updates_per_step=0.1"]),
+        (task_id("Match"), "dmbp-clean", ["dmbp.updates_per_step=0.1"]),
+        (task_id("Match"), "recurrent", IMPROVED),
+        (task_id("Match"), "csr-adm", [*IMPROVED, "gaps=0.1", "distractors.slow=1"]),
     ],
 )
 def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, task, method, settings):
@@ -144,7 +151,7 @@ def test_every_methods_folder_gives_its_policy_back_and_can_be_audited(tmp_path,
     returns = envs.evaluate(policy, config.task, noise=config.noise, episodes=2, seed=seed)
     assert tuple(returns) == result.evaluations[-1].returns
 
-    has_dynamics = method not in ("raw", "stack", "dmbp", "reward-denoising")
+    has_dynamics = method not in (*MODEL_FREE, "reward-denoising")
     latent = "posterior" if method == "csr-adm" else "embedding"
     done = command(
         "audit",

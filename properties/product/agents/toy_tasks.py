@@ -7,6 +7,8 @@ import numpy as np
 from gymnasium.spaces import Box
 
 STEPS = 5
+MODEL_FREE = ("raw", "stack", "dmbp", "dmbp-clean", "recurrent")
+"""The methods that predict neither rewards nor their own state."""
 
 
 class Match(gymnasium.Env):

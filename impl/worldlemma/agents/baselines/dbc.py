@@ -1,18 +1,19 @@
 """DBC, the baseline that only learns a bisimulation metric.
 
 Zhang et al., "Learning Invariant Representations for Reinforcement Learning without
-Reconstruction". An encoder φ is trained by the critics and, on pairs from a permuted batch, by
+Reconstruction", as their code has it (facebookresearch/deep_bisim4control). With z = φ(o), a
+Gaussian model N(μ, σ²) of the next latent z', and h Huber's function, there are three losses,
+each a mean over the latent's coordinates:
 
-    (|φ(o_i) - φ(o_j)|_1 - |r_i - r_j| - γ W_2(P(· | z_i, a_i), P(· | z_j, a_j)))²
+    bisimulation   (h(z_i - z_j) - h(r_i - r_j) - γ sqrt((μ_i - μ_j)² + (σ_i - σ_j)²))²
+    dynamics       ½ ((μ - z') / σ)² + log σ
+    reward         (R(μ + σ ε) - r)²
 
-where P is a learned Gaussian model of the next latent, and the target carries no gradient. The
-actor does not train φ.
+The pairs i, j come from a shuffled batch. No gradient flows through z', or through μ and σ in the
+first loss. The critics train φ too, with an Adam of their own, and the actor does not.
 
-Departures:
-
-- The encoder is a perceptron, not convolutional, and the reward model is given the action.
-- The networks work with φ times its length. An L1 distance of one reward, spread over 50 units,
-  would leave each too small for SAC to learn from.
+Departures: the encoder is a perceptron, on stacked observations and the actions between them. The
+actor shares all of it, where the original shares the convolutions. SAC is this project's.
 """
 
 from __future__ import annotations
@@ -24,16 +25,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss, softplus
+from torch.nn.functional import mse_loss, smooth_l1_loss
 
+from worldlemma.agents.baselines.averaging import follow
 from worldlemma.agents.baselines.frames import FrameStack
-from worldlemma.agents.perceptrons import autograd_perceptron
-from worldlemma.agents.sac import SAC, Batch
-from worldlemma.csr.diffusion.losses import gaussian_w2
+from worldlemma.agents.experience import Batch, Transitions
+from worldlemma.agents.sac import SAC
+from worldlemma.agents.sac.perceptrons import perceptron
 from worldlemma.csr.filter.health import Health, assess
 
 if TYPE_CHECKING:
     from worldlemma.agents.settings import TrainConfig
+
+_LEAST_STD, _MOST_STD = 1e-4, 10.0
 
 
 def front_end(observation_dim: int, action_dim: int, config: TrainConfig, _: object) -> FrameStack:
@@ -44,32 +48,46 @@ def front_end(observation_dim: int, action_dim: int, config: TrainConfig, _: obj
 def bisimulation_loss(
     latents: Tensor, rewards: Tensor, mean: Tensor, std: Tensor, discount: float
 ) -> Tensor:
-    """The loss above, pairing each row with the next. Replay batches are in random order."""
-    transport = gaussian_w2(mean, std, mean.roll(1, 0), std.roll(1, 0)).detach()
-    target = (rewards - rewards.roll(1)).abs() + discount * transport
-    return mse_loss((latents - latents.roll(1, 0)).abs().sum(dim=1), target)
+    """The first loss above, pairing each row with the next. Replay batches are in random order."""
+    with torch.no_grad():
+        transport = ((mean - mean.roll(1, 0)).square() + (std - std.roll(1, 0)).square()).sqrt()
+        target = _huber_to_next(rewards)[:, None] + discount * transport
+    return mse_loss(_huber_to_next(latents), target)
+
+
+def _huber_to_next(rows: Tensor) -> Tensor:
+    return smooth_l1_loss(rows, rows.roll(1, 0), reduction="none")
 
 
 class LatentModel(nn.Module):
-    """P, and the reward."""
+    """The law of the next latent, and the reward that is read from that latent."""
 
     def __init__(self, latent: int, actions: int, hidden: int, generator: torch.Generator) -> None:
         super().__init__()
-        self.dynamics = autograd_perceptron((latent + actions, hidden, 2 * latent), generator)
-        self.reward = autograd_perceptron((latent + actions, hidden, 1), generator)
+        sizes = (latent + actions, hidden, 2 * latent)
+        self.dynamics = perceptron(sizes, generator, normalised=True)
+        self.reward = perceptron((latent, hidden, 1), generator, normalised=True)
+
+    def law(self, latents: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """μ and σ, (B, Z)."""
+        mean, spread = self.dynamics(torch.cat([latents, actions], dim=1)).chunk(2, dim=1)
+        return mean, _LEAST_STD + (_MOST_STD - _LEAST_STD) * spread.sigmoid()
 
     def forward(self, latents: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The next latent's mean and standard deviation (B, Z), and the reward (B,)."""
-        situations = torch.cat([latents, actions], dim=1)
-        mean, spread = self.dynamics(situations).chunk(2, dim=1)
-        return mean, softplus(spread), self.reward(situations)[:, 0]
+        """μ and σ, and the reward (B,) that is read from μ."""
+        mean, std = self.law(latents, actions)
+        return mean, std, self.reward(mean)[:, 0]
 
 
 class DBC(SAC):
-    """SAC on the latents of an encoder that learns with it, so the replay holds its inputs."""
+    """SAC on the latents of an encoder that learns with it, so the replay holds its inputs.
+
+    `encoder` is the running average that goes with SAC's policy, and `learned` the original.
+    """
 
     encoder: nn.Sequential
     model: LatentModel
+    trains_inputs = True
 
     def __init__(
         self,
@@ -83,20 +101,23 @@ class DBC(SAC):
         latent, hidden = settings.latent_dim, settings.hidden_dim
         super().__init__(latent, action_dim, config, generator, device)
         self._weight = settings.bisimulation_weight
-        self.encoder = autograd_perceptron((feature_dim, hidden, latent), generator)
-        self.encoder.append(nn.LayerNorm(latent))
+        self.learned = perceptron((feature_dim, hidden, latent), generator)
+        self.learned.append(nn.LayerNorm(latent))
         self.model = LatentModel(latent, action_dim, hidden, generator)
-        self._target_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
-        learned = nn.ModuleList([self.encoder, self.model.dynamics, self.model.reward])
-        self._modules = nn.ModuleList([learned, self._target_encoder]).to(device)
-        self._model_optimiser = torch.optim.Adam(
-            learned.parameters(), lr=settings.learning_rate, fused=True
+        self.encoder, self.target_encoder = (copy.deepcopy(self.learned) for _ in range(2))
+        parts = [self.learned, self.target_encoder, self.encoder, self.model]
+        self._modules = nn.ModuleList(parts).to(device)
+        self._encoder_weights = list(self.learned.parameters())
+        self._all_weights = [*self._encoder_weights, *self.model.parameters()]
+        self._adams = (
+            torch.optim.Adam(self._encoder_weights, lr=config.sac.learning_rate, fused=True),
+            torch.optim.Adam(self._all_weights, lr=settings.learning_rate, fused=True),
         )
         self._losses: dict[str, Tensor] = {}
 
     @torch.inference_mode()
     def act(self, features: Tensor, *, explore: bool) -> Tensor:
-        return super().act(self.encoder(features), explore=explore)
+        return super().act((self.learned if explore else self.encoder)(features), explore=explore)
 
     @torch.no_grad()
     def health(self, observations: Tensor, features: Tensor) -> Health:
@@ -111,35 +132,45 @@ class DBC(SAC):
         )
         return replace(health, reason=reason) if health.collapsed else health
 
-    @torch.enable_grad()
-    def update(self, batch: Batch) -> None:
-        latents, next_latents = (
-            self.encoder(batch.features),
-            self._target_encoder(batch.next_features),
-        )
-        encoded = batch._replace(features=latents.detach(), next_features=next_latents)
-        critic_gradient = self.fill_gradients(encoded).clone()
-        self.apply_gradients()
+    def learn(self, replay: Transitions, random: np.random.Generator) -> None:
+        settings = self.settings
+        steps = replay.draw(settings.batch_size, random)
+        self.train(replay.batch(steps, settings.horizon, settings.discount), replay.batch(steps))
 
-        (mean, std, rewards), size = self.model(latents, batch.actions), latents.shape[1]
-        # A Gaussian's mean absolute deviation is sqrt(2 / π) of its standard deviation.
-        deviation = (next_latents - mean.detach()).abs() * (torch.pi / 2) ** 0.5
+    @torch.enable_grad()
+    def train(self, batch: Batch, first_steps: Batch) -> None:
+        """Update SAC on `batch`, and the model on the first step of each of its transitions."""
+        latents = self.learned(batch.features)
+        with torch.no_grad():
+            next_latents = self.learned(first_steps.next_features)
+            targets = self.target_encoder(batch.next_features)
+        criticised, acted = self.update(
+            batch._replace(features=latents.detach(), next_features=targets)
+        )
+
+        mean, std = self.model.law(latents, batch.actions)
+        noise = torch.randn(mean.shape, generator=self._generator).to(mean.device)
+        rewards, discount = first_steps.rewards, self.settings.discount
         losses = {
-            "bisimulation": bisimulation_loss(
-                latents / size, batch.rewards, mean / size, std / size, self.settings.discount
-            ),
-            "dynamics": mse_loss(mean, next_latents) + mse_loss(std, deviation),
-            "reward": mse_loss(rewards, batch.rewards),
+            "bisimulation": bisimulation_loss(latents, rewards, mean, std, discount),
+            "dynamics": (0.5 * ((mean - next_latents) / std).square() + std.log()).mean(),
+            "reward": mse_loss(self.model.reward(mean + std * noise)[:, 0], rewards),
         }
         total = self._weight * losses["bisimulation"] + losses["dynamics"] + losses["reward"]
-        self._model_optimiser.zero_grad()
-        (total + (latents * critic_gradient).sum()).backward()
-        self._model_optimiser.step()
         self._losses = {name: loss.detach() for name, loss in losses.items()}
-        for target, learned in zip(
-            self._target_encoder.parameters(), self.encoder.parameters(), strict=True
-        ):
-            target.lerp_(learned.detach(), self.settings.target_rate)
+        gradients = (
+            torch.autograd.grad(
+                latents, self._encoder_weights, criticised.slope, retain_graph=True
+            ),
+            torch.autograd.grad(total, self._all_weights),
+        )
+        for adam, own in zip(self._adams, gradients, strict=True):
+            for weight, gradient in zip(self._all_weights, own, strict=False):
+                weight.grad = gradient
+            adam.step()
+        follow(self.target_encoder, self.learned, self.settings.target_rate)
+        if acted is not None:
+            follow(self.encoder, self.learned, self.settings.policy_rate)
 
     def metrics(self) -> dict[str, float]:
         own = {f"dbc/{name}_loss": loss.item() for name, loss in self._losses.items()}
@@ -149,13 +180,24 @@ class DBC(SAC):
         return super().policy_tensors() | self.encoder.state_dict(prefix="encoder.")
 
     def other_tensors(self) -> dict[str, Tensor]:
-        return super().other_tensors() | self.model.state_dict(prefix="model.")
+        return super().other_tensors() | self.model.state_dict(prefix="latent_model.")
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"model": self._modules.state_dict(), "adam": self._model_optimiser.state_dict()}
-        return super().state_dict() | own
+        adams = [adam.state_dict() for adam in self._adams]
+        return super().state_dict() | {"modules": self._modules.state_dict(), "adams": adams}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._modules.load_state_dict(state["model"])
-        self._model_optimiser.load_state_dict(state["adam"])
+        if "modules" not in state:  # format 1 had another latent model, so this one starts afresh
+            for encoder, was in (
+                (self.learned, "0.0"),
+                (self.encoder, "0.0"),
+                (self.target_encoder, "1"),
+            ):
+                encoder.load_state_dict(
+                    {k: state["model"][f"{was}.{k}"] for k in encoder.state_dict()}
+                )
+            return
+        self._modules.load_state_dict(state["modules"])
+        for adam, stored in zip(self._adams, state["adams"], strict=True):
+            adam.load_state_dict(stored)

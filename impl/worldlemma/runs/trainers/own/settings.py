@@ -37,6 +37,7 @@ _SAC: dict[Role, str] = {
     "discount": "sac.discount",
 }
 _REPRESENTATIONS = {"raw": "sac", "stack": "sac", "dbc": "dbc", "dmbp": "dmbp"}
+_REPRESENTATIONS |= {"dmbp-clean": "dmbp", "recurrent": "recurrent"}
 """Whose settings train each method's representation, if not the filter's."""
 
 
