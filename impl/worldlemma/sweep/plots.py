@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -15,9 +16,10 @@ from worldlemma._core import plot_style
 from worldlemma._core.errors import InputError
 from worldlemma.sweep.estimates import estimate
 from worldlemma.sweep.results import Results
-from worldlemma.sweep.tables import FLOORS, panel_title
+from worldlemma.sweep.tables import FLOORS
 
 _PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_ROW = 3.9, 2.9, 0.19
+_TITLE_LETTERS = 52  # to a line
 _Dash = Literal["solid", "dashed", "dotted"]
 
 
@@ -52,7 +54,7 @@ def plot_curves(results: Results) -> Figure:
     for index, panel in enumerate(panels):
         axes = plot_style.style_axes(figure.add_subplot(rows, columns, index + 1))
         draw_panel(axes, panel, chosen)
-        title = panel_title(panel)
+        title = textwrap.fill(panel["title"], _TITLE_LETTERS)
         axes.set_title(title, loc="left", fontsize=9.5, color=plot_style.INK, parse_math=False)
     figure.legend(
         [Line2D([], [], color=stroke.colour, linestyle=stroke.dash) for stroke in chosen.values()],

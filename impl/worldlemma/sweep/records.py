@@ -17,6 +17,7 @@ from typing import Any, Literal
 from worldlemma._core.errors import InputError
 from worldlemma._core.settings import flatten_config
 from worldlemma._core.storage import read_json, write_json
+from worldlemma.agents.continuing import is_format_1
 from worldlemma.sweep.grid import Job
 from worldlemma.sweep.kinds import KINDS
 
@@ -76,7 +77,11 @@ def current_record(out: Path, job: Job) -> Record:
     if not record_path(out, job.name).exists():
         return wanted
     record = read_record(out, job.name)
-    before, now = flatten_config(record.settings), flatten_config(job.settings)
+    if job.kind == "train" and record.gates and is_format_1(record.settings):
+        # A job's name holds every other setting that was given, so what differs is the presets'.
+        given = {key: job.settings[key] for key in KINDS[job.kind].may_change}
+        wanted.settings = record.settings | given
+    before, now = flatten_config(record.settings), flatten_config(wanted.settings)
     # A setting that only one side has was added or dropped by a later release.
     changed = {key for key in before.keys() & now.keys() if before[key] != now[key]} - {"threads"}
     if record.gates and (fixed := sorted(changed - set(KINDS[job.kind].may_change))):

@@ -17,7 +17,7 @@ from worldlemma.sweep.estimates import estimate
 from worldlemma.sweep.grid import Sweep, floors_task
 from worldlemma.sweep.records import Record, current_record
 
-FORMAT = 2
+FORMAT = 3
 RESULTS = "results.json"
 Results = dict[str, Any]
 """The content of results.json, which docs/guide/sweeps.md describes."""
@@ -47,6 +47,9 @@ def read_results(path: str | Path) -> Results:
             series["final"] = _final(series["runs"])
         for series in results["denoising"]:
             series["errors"] = _errors(series["runs"])
+    for panel in results["training"] if results["format"] < 3 else ():
+        noises = {key: panel[key] for key in ("task", "noise", "reward_noise")}
+        panel["title"] = TrainConfig(method="raw", **noises).conditions
     return results | {"format": FORMAT}
 
 
@@ -78,22 +81,22 @@ def collect_results(sweep: Sweep, out: Path, endings: Mapping[str, str]) -> Resu
 
 
 def _training(records: Sequence[Record], floors: Sequence[Record]) -> list[dict[str, Any]]:
-    """One panel for each task and noise level."""
+    """One panel for each task, with its noise, distractors and faults."""
 
-    def setting_of(settings: _Settings) -> tuple[str, float, float]:
-        noise, reward_noise = settings["noise"], settings["reward_noise"]
-        return settings["task"], noise, noise if reward_noise is None else reward_noise
+    def config_of(settings: _Settings) -> TrainConfig:
+        return config_from_json(TrainConfig, settings)
 
     blind = {record.settings["task"]: record.result for record in floors}
     panels = []
-    for series in _panels(records, setting_of, lambda s: config_from_json(TrainConfig, s).title):
-        task, noise, reward_noise = setting_of(series[0].settings)
-        returns = blind[floors_task(task)]
+    for series in _panels(records, lambda s: config_of(s).conditions, lambda s: config_of(s).title):
+        config = config_of(series[0].settings)
+        returns = blind[floors_task(config.task)]
         panels.append(
             {
-                "task": task,
-                "noise": noise,
-                "reward_noise": reward_noise,
+                "title": config.conditions,
+                "task": config.task,
+                "noise": config.noise,
+                "reward_noise": config.reward_noise_std,
                 "floors": returns and {name: _floor(returns[name]) for name in returns},
                 "series": [_learning(each) for each in series],
             }
@@ -150,7 +153,11 @@ def _panels(
     """The records grouped into panels, and within each into the seeds of one configuration."""
 
     def shared(record: Record) -> _Settings:
-        return {key: value for key, value in record.settings.items() if key != "seed"}
+        """All but the seeds: a run's, and that which draws its distractors."""
+        settings = {key: value for key, value in record.settings.items() if key != "seed"}
+        if distractors := settings.get("distractors"):
+            settings["distractors"] = {k: v for k, v in distractors.items() if k != "seed"}
+        return settings
 
     def series(seeds: list[Record]) -> _Series:
         runs = [{"seed": r.settings["seed"], **r.result} for r in seeds if r.result]
@@ -175,7 +182,8 @@ def _labeller(
     for panel in panels:
         for rivals in _grouped(panel, title_of):
             title, (first, *others) = title_of(rivals[0]), map(flatten_config, rivals)
-            varied.update((title, key) for key in first for o in others if o[key] != first[key])
+            for other in others:  # a job of format 1 lacks the later settings
+                varied.update((title, k) for k in first | other if other.get(k) != first.get(k))
 
     def label_of(settings: _Settings) -> str:
         title = title_of(settings)

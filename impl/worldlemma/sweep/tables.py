@@ -30,13 +30,6 @@ def markdown_tables(results: Results) -> str:
     return "\n".join([*parts, gate_sentence(results) + "\n"])
 
 
-def panel_title(panel: Mapping[str, Any]) -> str:
-    """The task and its noise."""
-    title = f"{panel['task']}, noise {panel['noise']:g}"
-    same = panel["reward_noise"] == panel["noise"]
-    return title if same else f"{title}, reward noise {panel['reward_noise']:g}"
-
-
 def training_table(panel: Mapping[str, Any]) -> Table:
     """One row for each series of the panel, in order, and then one for each floor."""
     floors = panel["floors"]
@@ -51,7 +44,7 @@ def training_table(panel: Mapping[str, Any]) -> Table:
         (label, "", "", *_figures(floors and floors[key]), "") for key, label in FLOORS.items()
     ]
     header = ("Method", "Seeds", "Steps", "Return (IQM)", "95% interval", "Against the floors")
-    return Table(panel_title(panel), header, rows)
+    return Table(panel["title"], header, rows)
 
 
 def other_tables(results: Results) -> list[Table]:
