@@ -251,7 +251,7 @@ STILL = replace(CLIPS, observations=0 * CLIPS.observations)
         (dynamics, "open_loop_error", {}, unbroken(FEWEST), ""),
         (dynamics, "open_loop_error", {}, STILL, "Nothing changes"),
         (critic, "critic_error", {"traits": None}, CLIPS, "discount is not known"),
-        (critic, "critic_error", NOISY, CLIPS, "no reward that it could expect"),
+        (critic, "critic_error", NOISY, CLIPS, "too small or too uneven"),
         (critic, "critic_correlation", NOISY, CLIPS, "hardly depends"),
         (
             critic,
