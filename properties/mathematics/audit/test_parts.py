@@ -52,7 +52,7 @@ def measured(part, clips=CLIPS, **changes):
     examination = Examination(
         drift.agent(**changes), None, None, None, sample, Method(), torch.device("cpu")
     )
-    (family,) = (family for family in catalogue.FAMILIES if family.part == part)
+    family = getattr(catalogue, part).FAMILY
     with torch.random.fork_rng([]):
         return family.measure(examination)
 
