@@ -16,8 +16,14 @@ from worldlemma.agents.checkpoints import TRAINER
 from worldlemma.agents.settings import PRESETS, TrainConfig, configure
 
 _MARK = "began_in_format"
-_NOT_TUNING = {"task", "method", "steps", "seed", "noise", "reward_noise", "delta", "threads"}
-_NOT_TUNING |= {"distractors", "spikes", "gaps", "frames"}
+_RETUNED = (
+    *("environments", "refresh_growth", "realign", "dbc.frames", "dmbp.unroll"),
+    *("evaluate_every", "evaluation_episodes", "final_episodes"),
+    *("sac.layer_norm", "sac.horizon", "sac.actor_every", "sac.policy_rate"),
+    *("sac.updates_per_step", "filter.updates_per_step"),
+    *("recurrent.memory_dim", "recurrent.clips", "recurrent.length", "recurrent.burn_in"),
+)
+"""The settings that the presets of format 1 lacked, or gave other values."""
 
 
 def is_format_1(stored: Mapping[str, Any]) -> bool:
@@ -48,8 +54,9 @@ def as_begun(config: TrainConfig, out: Path) -> tuple[TrainConfig, dict[str, Any
         return config, {}
     wanted, before = asdict(config), flatten_config(asdict(config_from_json(TrainConfig, stored)))
     presets = [flatten_config(asdict(configure(config.task, name))) for name in PRESETS]
-    for key, value in flatten_config(wanted).items():
-        *parents, name = path = key.split(".")
-        if path[0] not in _NOT_TUNING and any(value == preset[key] for preset in presets):
-            reduce(getitem, parents, wanted)[name] = before[key]
+    for key in _RETUNED:
+        *parents, name = key.split(".")
+        group = reduce(getitem, parents, wanted)
+        if any(group[name] == preset[key] for preset in presets):
+            group[name] = before[key]
     return config_from_json(TrainConfig, wanted), {_MARK: 1}

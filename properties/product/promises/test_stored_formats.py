@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import worldlemma as wl
-from worldlemma import agents, sweep
+from worldlemma import agents, envs, sweep
 from worldlemma._core.storage import read_json
 from worldlemma.audit.experience import read_saved_frames
 from worldlemma.audit.report import outputs
@@ -63,6 +63,42 @@ def test_a_sac_run_opens_and_can_be_lengthened(expected, tmp_path):
     longer = agents.train(dataclasses.replace(earlier.config, steps=450), folder, device="cpu")
     assert longer.steps[-1] == 450
     assert longer.returns[0] == earlier.returns[0]
+
+
+@pytest.mark.parametrize("method", ["dbc", "dmbp"])
+def test_a_baselines_policy_earns_what_it_did_and_goes_on_learning(method, tmp_path):
+    (stored,) = SAMPLES.glob(f"baselines/train/*_{method}_*")
+    folder, earlier = shutil.copytree(stored, tmp_path / "run"), agents.read_result(stored)
+    starts = {"episodes": 2, "seed": earlier.config.seed_for("evaluation")}
+    returns = envs.evaluate(agents.load_policy(folder), "Pendulum-P", noise=0.1, **starts)
+    np.testing.assert_allclose(returns, earlier.evaluations[-1].returns, rtol=1e-4)
+    assert wl.open_run(folder).checkpoints[-1].load().traits.stored_dtype == "float32"
+    config = agents.configure("Pendulum-P", "debug", method=method, steps=360)
+    assert agents.train(config, folder, device="cpu").steps == (300, 360)
+
+
+def test_the_command_that_began_a_run_continues_it_with_the_presets_of_its_day(tmp_path):
+    (stored,) = SAMPLES.glob("baselines/train/*_raw_*")
+    folder, earlier = shutil.copytree(stored, tmp_path / "run"), agents.read_result(stored)
+    given = ["method=raw", "sac.hidden=8", "warmup=250", "final_episodes=2"]
+    for steps in (310, 320):
+        config = agents.configure("Pendulum-P", overrides=given, steps=steps)
+        longer = agents.train(config, folder, device="cpu")
+        assert longer.config == dataclasses.replace(earlier.config, steps=steps) != config
+    for change in ("sac.hidden=64,64", "sac.horizon=7"):
+        config = agents.configure("Pendulum-P", overrides=[*given, change], steps=330)
+        with pytest.raises(wl.InputError, match=change.partition("=")[0]):
+            agents.train(config, folder, device="cpu")
+
+
+def test_a_sweeps_finished_jobs_stay_finished_and_can_be_lengthened(tmp_path):
+    out = shutil.copytree(SAMPLES / "baselines", tmp_path / "out")
+    earlier, grid = sweep.read_results(out), sweep.load_sweep(out / "grid.toml")
+    assert set(sweep.job_states(grid, out).values()) == {"finished"}
+    (before,), (now,) = earlier["training"], sweep.report_sweep(grid, out)["training"]
+    assert (now["title"], now["series"]) == (before["title"], before["series"])
+    longer = sweep.job_states(sweep.load_sweep(out / "grid.toml", ["steps=310"]), out)
+    assert sorted(longer.values()) == ["finished", "started", "started", "started"]
 
 
 def test_a_sweeps_results_still_give_their_tables():

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from experiments.control.page import COMMITTED
 from worldlemma import InputError
 from worldlemma.sweep import load_sweep, markdown_tables, plot_curves, read_results, run_sweep
 from worldlemma.sweep.estimates import estimate
@@ -17,14 +16,15 @@ GRID = '[[train]]\ntask = "Pendulum-P"\nseed = [0, 1, 2, 3]\n'
 
 
 def test_a_result_of_format_1_gets_todays_intervals_and_keeps_the_rest():
-    path = COMMITTED / "study-hopper.json"
+    path = STORED.with_name("study-hopper.json")
     stored, read = json.loads(path.read_text()), read_results(path)
-    assert (stored["format"], read["format"]) == (1, 2)
+    assert (stored["format"], read["format"]) == (1, 3)
     for old, new in zip(*(each["training"][0]["series"] for each in (stored, read)), strict=True):
         assert new["final"] == estimate([run["returns"][-1] for run in old["runs"]])
         assert new["final"]["value"] == old["final"]["value"]
         old["final"] = new["final"]
-    assert stored | {"format": 2} == read
+    stored["training"][0]["title"] = "Hopper-P, noise 0.1"
+    assert stored | {"format": 3} == read
 
 
 def test_a_curve_is_estimated_step_by_step_and_two_seeds_give_no_interval():
@@ -91,7 +91,7 @@ def test_a_stored_results_file_alone_gives_the_tables_and_the_plot(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"format": 3}', "Upgrade"), ('{"format": 1}', "not the results")]
+    ("text", "message"), [('{"format": 4}', "Upgrade"), ('{"format": 1}', "not the results")]
 )
 def test_another_file_is_refused(tmp_path, text, message):
     (tmp_path / "results.json").write_text(text)
