@@ -123,6 +123,8 @@ def _look(folder: Path, keeper: Keeper, said: set[str], *, once: bool, auditing:
                 return False
             if not once:
                 say(f"Watching the {trainer.name} run in {trainer.folder}. Stop with Ctrl-C.")
+                if trainer.saves_once:
+                    say(f"{trainer.title} saves only when it ends, unless you have changed that.")
             if not keeper.leave_pointer(trainer):
                 say(f"{folder} cannot record where its copies are. Give `audit` them with --kept.")
             kept = 0

@@ -17,6 +17,15 @@ from worldlemma.runs.logs import Log
 from worldlemma.runs.trainer import Saved, Trainer, stamp
 from worldlemma.runs.trainers import detect, run_folder
 
+_DISCARDS = (
+    "The run has one checkpoint, since its trainer discards older ones. To keep them all, run "
+    "`worldlemma watch` on the folder during training."
+)
+_SAVES_ONCE = (
+    "The run has one checkpoint, since its trainer saves only when it ends. For a series, have it "
+    "save during training, under names that end in the step."
+)
+
 
 def open_run(
     path: str | Path, *, assume: Mapping[str, Any] | None = None, kept: str | Path | None = None
@@ -43,7 +52,10 @@ def open_run(
         log = trainer.read_log(originals)
         saved = all_checkpoints(trainer, originals, log, elsewhere)
         if not saved:
-            reason = trainer.unreadable[-1][1] if trainer.unreadable else "Wait for the first save."
+            wait = "Wait for the first save."
+            if trainer.saves_once:
+                wait = f"{trainer.title} saves its only one when training ends."
+            reason = trainer.unreadable[-1][1] if trainer.unreadable else wait
             lost = [note for note in trainer.notes if "--kept" in note]
             raise InputError(f"{folder} has no checkpoint that can be read. {[*lost, reason][0]}")
         build = trainer.loader(saved)
@@ -54,10 +66,7 @@ def open_run(
     )
     returns = _returns(trainer, log, saved[-1].step) if log else None
     if len(saved) == 1 and not trainer.keeps_all:
-        trainer.notes.append(
-            "The run has one checkpoint, since its trainer discards older ones. To keep them "
-            "all, run `worldlemma watch` on the folder during training."
-        )
+        trainer.notes.append(_SAVES_ONCE if trainer.saves_once else _DISCARDS)
     return Run(
         path=folder,
         trainer=trainer.name,

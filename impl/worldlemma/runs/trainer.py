@@ -120,6 +120,8 @@ class Trainer(ABC):
     """How far below the folder that a user knows it by it makes a run's own."""
     keeps_all: ClassVar[bool] = False
     """Whether it never discards a checkpoint, so that `watch` has nothing to do."""
+    saves_once: ClassVar[bool] = False
+    """Whether, unless it is modified, it saves only when training ends."""
     assumable: ClassVar[tuple[str, ...]] = ()
     """The settings that the trainer does not save, which a user may therefore supply."""
     name: str

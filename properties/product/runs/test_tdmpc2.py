@@ -186,3 +186,12 @@ def test_the_folder_above_names_the_runs_inside(tmp_path, folder):
     save(folder / "models/final.pt", STATES)
     with pytest.raises(InputError, match=r"holds some \(walker-walk/1/default\)"):
         open_run(tmp_path / "logs")
+
+
+def test_nobody_is_told_to_wait_for_saves_that_it_never_makes(folder):
+    (folder / "models").mkdir(parents=True)
+    evaluate(folder, 0)
+    with pytest.raises(InputError, match="when training ends"):
+        open_run(folder)
+    save(folder / "models/final.pt", STATES)
+    assert "saves only when it ends" in open_run(folder).notes[-1]

@@ -192,8 +192,8 @@ def _usable(history: _History, window: tuple[int, int] | None) -> tuple[_History
     if count < FEWEST_CHECKPOINTS:
         raise CalibrationError(
             f"Calibration needs {FEWEST_CHECKPOINTS} checkpoints or more, and there "
-            f"{'is only one' if count == 1 else f'are only {count}'}. Trainers overwrite or "
-            "delete theirs: run `worldlemma watch RUN` beside the trainer to keep them all."
+            f"{'is only one' if count == 1 else f'are only {count}'}. Have the trainer save "
+            "often, and if it overwrites its saves, run `worldlemma watch RUN` beside it."
         )
     if not scored.any():
         raise CalibrationError(

@@ -55,6 +55,7 @@ class R2Dreamer(Trainer):
     checkpoints = (mark, "*.pt", "*/*.pt")
     rolling = r"latest\.pt"
     depth = 2
+    saves_once = True
     assumable = ("activation", "classes", "image_size", "action_sizes", "action_repeat")
 
     @classmethod

@@ -43,6 +43,7 @@ class TDMPC2(Trainer):
     checkpoints = (mark, "models/*.pt", "*.pt")
     rolling = r"(models/)?(final|latest)\.pt"
     depth = 4
+    saves_once = True
     assumable = ("simnorm_dim", "vmin", "vmax", "episode_length", "discount", "action_repeat")
 
     @classmethod
