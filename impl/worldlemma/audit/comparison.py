@@ -111,6 +111,12 @@ def require_reached(at: int | None, last_steps: Sequence[int]) -> None:
         raise InputError(f"--at is {at:,}, and the runs end by step {max(last_steps):,}.")
 
 
+def read_out(names: Sequence[str], rows: Sequence[Document]) -> list[str]:
+    """The measures, each giving way to its read-out form if any checkpoint needed that."""
+    measured = {name for row in rows for name, value in row.items() if value is not None}
+    return [read if (read := f"readout_{name}") in measured else name for name in names]
+
+
 def _compare(documents: Sequence[Document], at: int | None) -> Comparison:
     ends = [document["checkpoints"][-1]["step"] for document in documents]
     # A run that died young must not hold the others back.
@@ -119,7 +125,8 @@ def _compare(documents: Sequence[Document], at: int | None) -> Comparison:
     provenance = [document.get("provenance", {}) for document in documents]
     frames = {record.get("frames", {}).get("sha256") for record in provenance}
     shared = len(frames) == 1 and None not in frames
-    names = [n for n in MEASURES if shared and any(_figure(e.row, n) for e in entries)]
+    names = read_out(MEASURES, [entry.row for entry in entries])
+    names = [n for n in names if shared and any(_figure(e.row, n) for e in entries)]
     groups = [_group(label, seeds, entries, names) for label, seeds in _seeds(entries).items()]
     groups.sort(key=lambda group: -group.figures.get("return", {}).get("value", -math.inf))
     task = next(filter(None, (record.get("task") for record in provenance)), None)

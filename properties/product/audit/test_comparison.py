@@ -218,3 +218,14 @@ def test_the_command_takes_a_table_for_each_run(command, tmp_path, monkeypatch, 
     assert [group["label"] for group in stored["comparisons"][0]["groups"]] == ["b", "a"]
     assert "once for each run" in command(*given, *["--returns=a.csv"] * 3).err
     assert "the runs end by step 10" in command(*given, "--at", "5k").err
+
+
+def test_runs_without_a_decoder_are_compared_on_the_errors_that_were_read_out():
+    def document(name, read):
+        row = {"step": 1, "return": 1.0, "open_loop_error": 1.1, "readout_open_loop_error": read}
+        return {"name": name, "checkpoints": [row], "provenance": {"frames": {"sha256": "same"}}}
+
+    assert compare([document("a", 0.2), document("b", 0.9)])[0].measures == [
+        "readout_open_loop_error"
+    ]
+    assert compare([document("a", None), document("b", None)])[0].measures == ["open_loop_error"]

@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from worldlemma._core import plot_style, wording
-from worldlemma.audit.comparison import Comparison, compare, setting_text
+from worldlemma.audit.comparison import Comparison, compare, read_out, setting_text
 from worldlemma.audit.measures.metric import Metric
 from worldlemma.audit.measures.paper import (
     CORRECTED_CHANNELS,
@@ -90,14 +90,13 @@ def render_page(runs: Sequence[Document], at: int | None = None) -> str:
     environment.globals.update(
         svg=svg, profile=profile, families=families, metrics=metrics, strokes=strokes
     )
+    skills = read_out(_SKILLS, [run["checkpoints"][-1] for run in runs])
     with matplotlib.style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": "report"}]):
         return environment.get_template("page.html").render(
             runs=runs,
             comparisons=comparisons,
             measures={name: m for name, m in measures.items() if m.track or name == "return"},
-            skills=[
-                measures[name] for name in _SKILLS if name in measures and measures[name].measured
-            ],
+            skills=[measures[n] for n in skills if n in measures and measures[n].measured],
             channels=[name for pair in pairs for name in pair if name in measures],
             has_history=any(len(run["checkpoints"]) > 1 for run in runs),
         )
