@@ -1,4 +1,4 @@
-"""An audit's result as typed records, and the one place where they become audit.json."""
+"""An audit's result as typed records, and how they become a `Record`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from worldlemma._core.storage import strict_json
 from worldlemma.audit.calibration.results import Calibrations
 from worldlemma.audit.findings.diagnosis import Diagnosis
 from worldlemma.audit.measures.catalogue import METRICS
@@ -16,9 +15,7 @@ from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured, as
 from worldlemma.audit.measures.family import Readings
 from worldlemma.audit.measures.paper import ENCODER_METRICS
 from worldlemma.audit.measures.signature import Signature
-from worldlemma.audit.report.outputs import FORMAT
-
-Row = Mapping[str, Any]
+from worldlemma.audit.record import Record, Row
 
 _PREDATES = Unmeasured("An earlier version measured this checkpoint, and its file is gone.")
 
@@ -104,6 +101,7 @@ def _encoder_to_json(readings: Readings, names: Iterable[str]) -> dict[str, Any]
         "layers": [asdict(layer) for layer in readings.layers],
         "input_rank": readings.input_rank,
         "frozen_encoder": readings.frozen_encoder,
+        "simplex_latent": readings.simplex_latent,
     }
 
 
@@ -119,7 +117,7 @@ def _figures(row: Row, names: Iterable[str]) -> Figures:
 def _encoder_from_json(row: Row, names: Iterable[str]) -> Readings:
     described: list[dict[str, Any]] = [{"roughness": None, **layer} for layer in row["layers"]]
     layers = tuple(Layer(**layer) for layer in described)
-    later = {key: row[key] for key in ("input_rank", "frozen_encoder") if key in row}
+    later = {k: row[k] for k in ("input_rank", "frozen_encoder", "simplex_latent") if k in row}
     return Readings(_figures(row, names), units=row["units"], layers=layers, **later)
 
 
@@ -185,19 +183,18 @@ class Audit:
         for checkpoint in self.checkpoints:  # each picture is of the last that has it
             step, drawn = checkpoint.measured.step, checkpoint.measured.readings.exhibits
             exhibits |= {name: {"step": step, **exhibit} for name, exhibit in drawn.items()}
-        return {
-            "format": FORMAT,
-            "name": self.name,
-            "verdict": self.verdict,
+        return Record(
+            name=self.name,
+            verdict=self.verdict,
             **asdict(self.diagnosis),
-            "checkpoints": [checkpoint.to_json() for checkpoint in self.checkpoints],
-            "superseded": [measured.to_json() for measured in self.superseded],
-            **strict_json(asdict(self.calibrations)),
-            "lee_picture": exhibits.pop("lee_picture", None),
-            "exhibits": strict_json(exhibits),
-            "notes": list(dict.fromkeys(self.notes)),
-            "configuration": strict_json(self.configuration),
-            "seed": self.seed,
-            "provenance": dict(self.provenance),
-            "unreadable": [asdict(entry) for entry in self.unreadable],
-        }
+            checkpoints=[checkpoint.to_json() for checkpoint in self.checkpoints],
+            superseded=[measured.to_json() for measured in self.superseded],
+            calibrations=self.calibrations,
+            lee_picture=exhibits.pop("lee_picture", None),
+            exhibits=exhibits,
+            notes=self.notes,
+            configuration=self.configuration,
+            seed=self.seed,
+            provenance=self.provenance,
+            unreadable=[asdict(entry) for entry in self.unreadable],
+        ).to_json()

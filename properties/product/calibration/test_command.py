@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import worldlemma as wl
+from worldlemma.audit.report.outputs import FORMAT
 
 STEPS = [50_000 * count for count in range(1, 7)]
 RETURNS = [1.0, 2.5, 2.0, 5.0, 4.5, 0.5]
@@ -128,3 +129,16 @@ def test_torch_is_never_imported(tmp_path):
     arguments = ["calibrate", "table.csv", "--out", "out"]
     subprocess.run([sys.executable, "-c", code, *arguments], cwd=tmp_path, check=True)
     assert (tmp_path / "out" / "report.html").exists()
+
+
+def test_a_table_gives_the_current_format_and_is_known_by_its_first_digest(calibrate):
+    """Folders that version 0.1 wrote for this table hold that digest."""
+    audit = calibrate(text_of([(1, 2, 3, "-inf", 5), (2, "", 4, 1, 6)])).audit
+    assert (audit["format"], audit["verdict"], audit["parts"]) == (FORMAT, None, [])
+    assert audit["checkpoints"][0]["tc"] == "-inf"
+    assert audit["provenance"]["inputs"].startswith("921f9ce9a9e46bb3f7a502b1d61b97c5")
+
+
+def test_a_tables_report_has_no_section_on_parts(calibrate, tmp_path):
+    calibrate(text_of(ROWS[:1]))
+    assert 'id="evidence"' not in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,11 +16,14 @@ from worldlemma import __version__
 from worldlemma._core.errors import InputError
 from worldlemma._core.storage import strict_json
 from worldlemma.audit.calibration.checkpoints import calibrate_checkpoints
+from worldlemma.audit.measures.estimate import Estimate, Figures, Unmeasured, as_columns
 from worldlemma.audit.measures.paper import CORRECTED_CHANNELS, PAPER_METRICS
+from worldlemma.audit.record import Record
 from worldlemma.tables import Repeats, Table, find_returns, find_steps, series_by_step
 
 MOST_CHECKPOINTS = 5000
 
+_EMPTY = Unmeasured("The table has no value for it.")
 _ALIASES = {"kappa": ("κ",), "tc": ("total correlation",), "lee": ("local equivariance error",)}
 
 
@@ -47,14 +50,14 @@ def calibrate_table(
         at, earned = ([row[key] for row in rows] for key in ("step", "return"))
         measures = {key: [row[key] for row in rows] for key in PAPER_METRICS if key in found}
         calibrated = calibrate_checkpoints(at, earned, measures, window=window, seed=seed)
-        results = strict_json(asdict(calibrated))
+        reasons = dict(calibrated.uncalibrated)
         if all(row["return"] is None for row in rows):
             reason = (
                 "No step has both a return and the channels. Put each return in its step's row."
             )
-            results["uncalibrated"] = dict.fromkeys(results["uncalibrated"], reason)
-        elif results["calibration"] and not found.keys() & CORRECTED_CHANNELS:
-            results["uncalibrated"]["calibration_corrected"] = (
+            reasons = dict.fromkeys(reasons, reason)
+        elif calibrated.calibration and not found.keys() & CORRECTED_CHANNELS:
+            reasons["calibration_corrected"] = (
                 f"The table has none of the corrected channels: {', '.join(CORRECTED_CHANNELS)}."
             )
         provenance = {
@@ -66,13 +69,23 @@ def calibrate_table(
             "window": window,
             "seed": seed,
             "libraries": {"numpy": np.__version__},
-            "inputs": hashlib.sha256(json.dumps(rows).encode()).hexdigest(),
+            "inputs": _digest(rows),
         }
-        documents.append(
-            {"format": 1, "name": name, "provenance": provenance, "notes": list(table.notes)}
-            | {"checkpoints": rows, **results, "findings": []}
+        record = Record(
+            name=name,
+            checkpoints=rows,
+            calibrations=replace(calibrated, uncalibrated=reasons),
+            notes=table.notes,
+            provenance=provenance,
         )
+        documents.append(record.to_json())
     return documents
+
+
+def _digest(rows: list[dict[str, Any]]) -> str:
+    """Of what the table gave, by which a folder of results knows it again."""
+    given = [{key: value for key, value in row.items() if key != "intervals"} for row in rows]
+    return hashlib.sha256(json.dumps(given).encode()).hexdigest()
 
 
 def _find_columns(table: Table, named: Mapping[str, str | None]) -> dict[str, int]:
@@ -117,7 +130,6 @@ def _checkpoints(
     rows = []
     for index in np.flatnonzero(measured):
         values = {name: column[index] for name, column in series.values.items()}
-        empty = [name for name, value in values.items() if math.isnan(value)]
-        unmeasured = dict.fromkeys(empty, "The table has no value for it.")
-        rows.append(strict_json({"step": series.steps[index], **values, "unmeasured": unmeasured}))
+        figures: Figures = {n: _EMPTY if math.isnan(x) else Estimate(x) for n, x in values.items()}
+        rows.append(strict_json({"step": series.steps[index], **as_columns(figures)}))
     return rows

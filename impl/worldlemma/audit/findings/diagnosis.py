@@ -34,10 +34,6 @@ def diagnose(snapshots: Sequence[Snapshot], *, nulls: bool = True) -> Diagnosis:
         nulls: Whether to apply the encoder's nulls. They suit an embedding. Probabilities over
             classes leave many units idle or alike by design.
     """
-    simplex = snapshots[-1].readings.simplex_latent  # a report's own record of a run lacks it
-    snapshots = [
-        replace(s, readings=replace(s.readings, simplex_latent=simplex)) for s in snapshots
-    ]
     history: list[Snapshot] = []
     innate: set[str] = set()
     sound = [{part for part in PARTS if is_sound(part, snapshot)} for snapshot in snapshots]

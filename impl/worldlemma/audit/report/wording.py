@@ -31,7 +31,7 @@ def reason_missing(row: Document, name: str) -> str:
 
 def metrics_by_part(documents: Sequence[Document]) -> dict[Part | None, dict[str, Metric]]:
     """The measures that the documents may have. Those made from a table have only the paper's."""
-    if not any("parts" in document for document in documents):
+    if not any(document.get("parts") for document in documents):
         return {"encoder": ENCODER_METRICS, None: PREDICTION_METRICS}
     from worldlemma.audit.measures.catalogue import FAMILIES  # which loads torch
 
