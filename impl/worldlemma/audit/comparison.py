@@ -21,12 +21,22 @@ from worldlemma.audit.measures.estimate import Estimate, signed_mean
 
 Document = Mapping[str, Any]
 
-MEASURES = (
-    *("effective_rank", "information", "state_r2", "decoder_error", "open_loop_error"),
-    *("held_state_error", "reward_r2", "continuation_r2", "critic_error", "state_dependence"),
-    "actor_edge",
-)
-"""Those that are compared, in the order in which a fault flows through their parts."""
+_ERROR, _R2, _FREE = (0, math.inf), (-math.inf, 1), (-math.inf, math.inf)
+MEASURES: dict[str, tuple[float, float]] = {
+    "effective_rank": (0, math.inf),
+    "information": (0, math.inf),
+    "state_r2": _R2,
+    "decoder_error": _ERROR,
+    "open_loop_error": _ERROR,
+    "held_state_error": _ERROR,
+    "readout_open_loop_error": _ERROR,
+    "reward_r2": _R2,
+    "continuation_r2": _R2,
+    "critic_error": _FREE,
+    "state_dependence": (0, 1),
+    "actor_edge": _FREE,
+}
+"""Those that are compared, in the order in which a fault flows, with the range of each."""
 
 _NEAR = 0.1  # of the common step
 _FEWEST_SEEDS = 3
@@ -207,7 +217,7 @@ def _group(label: str, seeds: list[Entry], everyone: Sequence[Entry], names: lis
         steps=sorted({entry.row["step"] for entry in seeds}),
         settings={name: own[name] for name in _differing(everyone) if name in own},
         figures={
-            name: _across_seeds(known)
+            name: _across_seeds(known, MEASURES.get(name, _FREE))
             for name, column in columns.items()
             if (known := [figure for figure in column if figure])
         },
@@ -215,10 +225,12 @@ def _group(label: str, seeds: list[Entry], everyone: Sequence[Entry], names: lis
     )
 
 
-def _across_seeds(figures: Sequence[Estimate]) -> dict[str, Any]:
+def _across_seeds(figures: Sequence[Estimate], possible: tuple[float, float]) -> dict[str, Any]:
     values = [figure.value for figure in figures]
     mean = signed_mean(values) if figures[1:] else figures[0]
-    interval = None if 1 < len(values) < _FEWEST_SEEDS else mean.interval
+    interval = None
+    if mean.interval and not 1 < len(values) < _FEWEST_SEEDS:
+        interval = np.clip(mean.interval, *possible).tolist()
     return {"value": mean.value, "interval": interval, "seeds": values}
 
 
@@ -280,9 +292,10 @@ def _differences(
     for entry in worse:
         if own := [cause for cause in entry.causes if cause not in elsewhere]:
             roots.setdefault(own[0], []).append(entry)
-    for cause, runs in roots.items():
-        yield f"Only {_named(runs)} {'have' if runs[1:] else 'has'} the fault “{cause}”."
     good, bad = ("better", "worse") if ranked else ("sound", "faulty")
+    if roots:
+        each = "; ".join(f"“{cause}” in {_named(runs)}" for cause, runs in roots.items())
+        yield f"{'Faults' if len(roots) > 1 else 'The fault'} that the {good} lack: {each}."
     found = [*_settings_apart(better, worse, good, bad), *_measures_apart(better, worse, names)]
     yield from found
     if not (roots or found):

@@ -63,6 +63,8 @@ def open_custom(path: Path, loader: str) -> Run:
     )
     sha256 = file_digest(source)
     notes = [f"Models come from {loader} (source SHA-256 {sha256[:12]})."]
+    if 0 in steps and not re.search(r"\d", steps[0].stem):
+        notes.append(f"{steps[0].name} has no step in its name, and is shown as step 0.")
     if beside:
         notes.append(
             f"Left out {counted(len(beside), 'file')} beside the models, such as "

@@ -67,7 +67,7 @@ def test_sharing_puts_a_ranking_right_and_changes_no_finding(pair, tmp_path):
     assert [run["findings"] for run in shared["runs"]] == [run["findings"] for run in apart["runs"]]
     assert [own["reward_r2"] for own in last(shared, "own")] == last(apart, "reward_r2")
     lead = " ".join(shared["comparisons"][0]["lead"])
-    assert lead.startswith("At step 1k, healthy earns 9.05, and failed 1.05. Only failed has")
+    assert lead.startswith("At step 1k, healthy earns 9.05, and failed 1.05. The fault that")
     assert "Reward R² is {} against {}".format(*map(number, last(shared, "reward_r2"))) in lead
     assert lead[:40] in (tmp_path / "out" / "report.html").read_text()
     assert "width" not in terminal_summary(shared["runs"])
@@ -149,10 +149,16 @@ def test_seeds_are_grouped_and_compared_where_all_have_been():
     assert (worst.figures["return"]["interval"], worst.findings) == (None, {"actor: stuck": 2})
     assert found.lead[:4] == [
         "At step 100, 3 runs of slow earn 9.00 to 11.0, and 2 runs of fast 1.00 to 1.11.",
-        "Only 2 runs of fast have the fault “actor: stuck”.",
+        "The fault that the better lack: “actor: stuck” in 2 runs of fast.",
         "The settings differ: `rate` is 0.0001 in the better and 0.1 in the worse.",
         "On the same experience: Reconstruction error is 0.0909 to 0.111 against 0.900 to 1.00.",
     ]
+
+
+def test_an_interval_stays_within_what_its_measure_can_be():
+    (found,) = compare([document(f"a-{n}", {1: x}, n) for n, x in enumerate((1, 50, 100))])
+    figures = found.groups[0].figures
+    assert figures["return"]["interval"][0] < 0 == figures["decoder_error"]["interval"][0]
 
 
 @pytest.mark.parametrize(

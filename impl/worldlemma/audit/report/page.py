@@ -39,6 +39,7 @@ _COLOURS = {
     None: plot_style.INK,
 }
 _SKILLS = (
+    "real_return",
     "information",
     "decoder_error",
     "open_loop_error",
