@@ -140,11 +140,19 @@ def test_the_critics_error_on_record_takes_the_newer_half(entropy_in_value):
     returns = critic.recorded_returns(CLIPS, torch.tensor(values), DISCOUNT, 8)
     earned, rest, steps = (part.numpy() for part in returns)
     counted = COUNTED & (steps > 0) & (np.arange(21) >= 10)[:, None]
-    pair = [
-        centred(x, counted) if entropy_in_value else x for x in (values - earned - rest, earned)
-    ]
-    expected = ratio(*np.square(pair), counted)
-    assert_estimates(critic.measure(examine(made)).figures, recorded_critic_error=expected)
+
+    def error(later):
+        pair = values - earned - later, earned
+        return ratio(
+            *(np.square(centred(x, counted) if entropy_in_value else x) for x in pair), counted
+        )
+
+    line = np.polyval(np.polyfit(values[counted], rest[counted], 1), values)
+    assert_estimates(
+        critic.measure(examine(made)).figures,
+        recorded_critic_error=error(rest),
+        foreseeable_critic_error=error(line),
+    )
 
 
 def test_the_actors_edge_is_in_deviations_of_what_random_actions_earn():

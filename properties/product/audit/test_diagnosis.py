@@ -297,3 +297,22 @@ def test_the_manual_has_every_kind_and_every_measure():
     rules, parts = ((pages / name).read_text("utf-8") for name in ("findings.md", "parts.md"))
     assert [kind for kind in KINDS if f"`{kind}`" not in rules] == []
     assert [name for name, m in METRICS.items() if not m.track and f"`{name}`" not in parts] == []
+
+
+@pytest.mark.parametrize(("share", "faulty"), [(1, False), (0, True), (-1, True), (6, True)])
+def test_a_critic_without_a_model_is_not_blamed_for_ends_that_come_by_chance(
+    tmp_path, monkeypatch, share, faulty
+):
+    monkeypatch.setattr(drift, "END", 0.025)
+    arrays = drift.experience(20_000)
+    arrays["reward"] = np.float32(~arrays["is_first"])
+    truth = 1 / (1 - 0.999 * (1 - drift.END))
+    made = drift.agent(
+        imagine=None,
+        value=lambda state: share * truth * state[:, 1],
+        predict_reward=None,
+        traits=Traits(discount=0.999),
+    )
+    result = wl.audit_run(drift.run_of(tmp_path, made, arrays=arrays), frame_count=256)
+    assert result["checkpoints"][0]["recorded_critic_error"] > 0.95
+    assert ("wrong_values" in [finding["kind"] for finding in result["findings"]]) == faulty

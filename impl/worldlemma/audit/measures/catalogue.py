@@ -50,7 +50,7 @@ SHAREABLE = tuple(
     name
     for family in _OF_THE_MODEL
     for name in family.metrics
-    if name not in ("policy_match", "recorded_critic_error")
+    if name not in ("policy_match", "recorded_critic_error", "foreseeable_critic_error")
 )
 """The parts' measures that mean the same on experience that other agents played."""
 

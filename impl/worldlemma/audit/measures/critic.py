@@ -45,6 +45,12 @@ METRICS = {
         "includes their luck, and any difference from the policies that played them.",
         1,
     ),
+    "foreseeable_critic_error": Metric(
+        "Critic error on record, foreseeable",
+        "The same, with the value of the rest put at what the first value leads one to expect. "
+        "An end that nothing foretold then costs little.",
+        1,
+    ),
 }
 
 
@@ -72,6 +78,7 @@ def measure(examination: Examination) -> Readings:
         critic_error=imagined,
         critic_correlation=lambda: _correlation(examination, values),
         recorded_critic_error=lambda: _recorded(examination),
+        foreseeable_critic_error=lambda: _recorded(examination, foreseeable=True),
     )
     return Readings(figures, exhibits=exhibits)
 
@@ -103,17 +110,26 @@ def _correlation(examination: Examination, values: Tensor) -> Estimate:
     return mean_over(products, counted).clipped(-1, 1)
 
 
-def _recorded(examination: Examination) -> Estimate:
+def _recorded(examination: Examination, *, foreseeable: bool = False) -> Estimate:
     clips, states = examination.sample().clips, examination.states()
     require_rewards(clips)
     values = examination.checked().value(states.flatten(0, 1)).view(states.shape[:2]).cpu().double()
     rewards, remainder, steps = recorded_returns(clips, values, examination.discount)
     counted = scored_steps(clips) & (steps > 0)
     counted[: len(counted) // 2] = False
+    if foreseeable:
+        remainder = _regressed(remainder, values, counted)
     errors = values - rewards - remainder
     if examination.traits.entropy_in_value:  # the bonus is not on record, and mostly an offset
         errors, rewards = deviations(errors, counted), deviations(rewards, counted)
     return over_baseline(errors.square(), rewards.square(), counted, "The rewards do not vary.")
+
+
+def _regressed(y: Tensor, x: Tensor, counted: Tensor) -> Tensor:
+    """The line in x that fits y best on the counted steps."""
+    dx = deviations(x, counted)
+    slope = (dx * y)[counted].sum() / dx[counted].square().sum().clamp(min=1e-300)
+    return y[counted].mean() + slope * dx
 
 
 def recorded_returns(
