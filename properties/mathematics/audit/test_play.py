@@ -79,7 +79,7 @@ def test_optimism_weighs_every_step_alike_however_long_its_episode():
     ]
     np.testing.assert_allclose(shown["to_go"], to_go)
     np.testing.assert_allclose(shown["value"], 3 * levels[1], rtol=1e-6)
-    np.testing.assert_allclose(shown["earned"], np.cumsum([0, *rewards[1][:-1]]))
+    np.testing.assert_allclose(shown["earned"], np.cumsum([0, *rewards[1]]))
 
 
 def test_each_run_gives_an_equal_and_evenly_spread_part_of_the_pool():

@@ -213,8 +213,9 @@ def _usable(history: _History, window: tuple[int, int] | None) -> tuple[_History
             "checkpoints in the window."
         )
     notes = [
-        f"The RHS leaves out {name}, which has too few values in the window."
-        for name in history.channels
+        f"The RHS leaves out {name}, which "
+        + ("was not measured." if np.isnan(values).all() else "has too few values in the window.")
+        for name, values in history.channels.items()
         if name not in channels
     ]
     kept = np.ones(count, dtype=np.bool_)

@@ -100,7 +100,7 @@ def _exhibit(examination: Examination, episode: Episode) -> dict[str, Any]:
         "length": len(episode.rewards),
         "terminal": episode.terminal,
         "steps": steps,
-        "earned": earned[steps].tolist(),
+        "earned": earned[[*steps, -1]].tolist(),
     }
     if seen.ndim == 4:
         picked = evenly_spaced(len(steps), _FRAMES)

@@ -72,10 +72,10 @@ def learning_curves(runs: Sequence[Document], strokes: Mapping[str, Stroke], ste
 
 
 def along_episode(steps: Sequence[int], series: Sequence[Sequence[float | None]]) -> Figure:
-    """Some quantities through one episode."""
+    """Some quantities through one episode. Those that its last step lacks end one short."""
     figure, axes = panel(THIRD, 1.7)
     for index, values in enumerate(series):
-        axes.plot(steps, np.array(values, np.float64), color=COLOURS[index], linewidth=1.3)
+        axes.plot(steps[: len(values)], np.array(values, np.float64), color=COLOURS[index], lw=1.3)
     axes.set_xlabel("Step")
     return figure
 

@@ -100,11 +100,8 @@ def _terminal_lines(document: Document) -> Iterator[Line]:
         yield 2, 0, document["verdict"]
         yield 0, 0, ""
     for part in document.get("parts") or []:
-        yield (
-            2,
-            _PART_COLUMNS - 2,
-            f"{part['part']:<13} {_MARKS[part['status']]:<10} {part['reason']}",
-        )
+        mark = "absent" if part.get("absent") else _MARKS[part["status"]]
+        yield 2, _PART_COLUMNS - 2, f"{part['part']:<13} {mark:<10} {part['reason']}"
     for fault in faults(document):
         yield 0, 0, ""
         yield from finding_lines(f"{fault.title}, {fault.when}", fault.findings[-1])
