@@ -30,10 +30,12 @@ def _wrong_values(case: Case) -> Iterator[str]:
         yield f"Against imagined returns, its error is {imagined}, where always saying 0 gives 1."
     elif (correlation := case["critic_correlation"]).high < CRITIC_CORRELATION:
         yield f"Its correlation with imagined returns is {correlation}."
-    elif not case["imagined_return"].known and recorded.value >= RECORDED_CRITIC_ERROR:
-        # That alone would blame a perfect critic for ends that come by chance.
-        if (error := case["foreseeable_critic_error"]).low >= RECORDED_CRITIC_ERROR:
-            yield f"Against recorded returns, its error is {error}, where always saying 0 gives 1."
+    elif (
+        not case["imagined_return"].known
+        and recorded.value >= RECORDED_CRITIC_ERROR  # as a perfect one's is, if ends come by chance
+        and (error := case["foreseeable_critic_error"]).low >= RECORDED_CRITIC_ERROR
+    ):
+        yield f"Against recorded returns, its error is {error}, where always saying 0 gives 1."
 
 
 def _has_settled(case: Case) -> bool:
