@@ -19,7 +19,8 @@ from properties.mathematics.agents.textbook import (
     gradient,
 )
 from worldlemma.agents.baselines.dbc import DBC
-from worldlemma.agents.baselines.dmbp import DMBP, CleanDMBP
+from worldlemma.agents.baselines.dmbp import DMBP, CleanDMBP, _Windows
+from worldlemma.agents.baselines.frames import FrameStack
 from worldlemma.agents.baselines.recurrent import Memories, RecurrentSAC, draw_clips
 from worldlemma.agents.experience import Batch, Transitions
 from worldlemma.csr import Episode
@@ -205,3 +206,76 @@ def test_each_memory_learns_from_its_own_loss_through_time():
         close(getattr(sac, name).gradient, gradient(*losses[name]))
     close(flat(sac.target_memory), before[0].lerp(flat(sac.memories.critics), 0.2))
     close(flat(front_end.network), before[1].lerp(flat(sac.memories), 0.3))
+
+
+def numbered_episodes(*lengths):
+    """Observation t of episode e is (100 e + t) twice, and the action before it is minus that."""
+    times = [np.float32(100 * e + np.arange(n + 1))[:, None] for e, n in enumerate(lengths)]
+    return [Episode(np.hstack([t, t]), -t[1:], 0 * t[1:, 0], False) for t in times]
+
+
+def test_dmbps_windows_begin_at_every_step_and_stay_inside_their_episodes():
+    lengths = (6, 1, 3)
+    windows = _Windows(numbered_episodes(*lengths), 3, 4, CPU)
+    past, states, actions, real = windows.sample(300, torch.Generator().manual_seed(0))
+    starts = states[:, 0, 0].int().tolist()
+    assert set(starts) == {100 * e + t + 1 for e, n in enumerate(lengths) for t in range(n)}
+    for row, start in enumerate(starts):
+        episode, t = divmod(start, 100)
+        before = [100 * episode + max(t - back, 0) for back in (1, 1, 2, 2, 3, 3)]
+        count = min(4, lengths[episode] - t + 1)
+        assert (past[row].tolist(), real[row].tolist()) == (before, [m < count for m in range(4)])
+        assert states[row, :count, 1].tolist() == list(range(start, start + count))
+    assert torch.equal(actions[..., 0], -states[..., 0])
+
+
+@pytest.mark.parametrize(("kind", "rate"), [(DMBP, 1), (CleanDMBP, 0.01)])
+@pytest.mark.parametrize(("new_steps", "updates"), [(None, 3), (20, 2)])
+def test_dmbp_learns_by_clipped_adam_steps_which_its_average_follows(
+    kind, rate, new_steps, updates
+):
+    counts = "dmbp.first_updates=3", "dmbp.updates_per_step=0.1", "dmbp.batch_size=5"
+    config = configured("dmbp.learning_rate=0.05", *counts)
+    (ours, twin), episodes = (kind(2, 1, config, CPU) for _ in "ab"), numbered_episodes(6, 3)
+    windows, weights = _Windows(episodes, 4, 6, CPU), list(twin._learned.parameters())
+    adam, average, losses = torch.optim.Adam(weights, lr=0.05), flat(twin.network), []
+    for _ in range(updates):
+        losses.append(twin._unrolled_loss(*windows.sample(5, twin._generator)))
+        length = gradient(losses[-1], weights).norm()
+        assert length > 10
+        for weight, slope in zip(weights, torch.autograd.grad(losses[-1], weights), strict=True):
+            weight.grad = 10 * slope / length
+        adam.step()
+        average = average.lerp(flat(twin._learned), rate)
+
+    logged = ours.learn(episodes, new_steps)
+
+    close(flat(ours._learned), flat(twin._learned))
+    close(flat(ours.network), average)
+    close(logged["dmbp/loss"], torch.stack(losses).mean().detach())
+    for found, wanted in zip(ours._optimiser.state.values(), adam.state.values(), strict=True):
+        close(found["exp_avg"], wanted["exp_avg"])
+
+
+def test_dbc_draws_one_set_of_steps_for_its_critics_and_its_model(monkeypatch):
+    config, episodes = configured("sac.horizon=3"), numbered_episodes(6, 3)
+    episodes = [episode._replace(rewards=episode.actions[:, 0]) for episode in episodes]
+    replay = Transitions(episodes, FrameStack(2, 1, 1).encode(episodes), 99, CPU)
+    given = []
+    monkeypatch.setattr(DBC, "train", lambda self, *batches: given.extend(batches))
+    DBC(2, 1, config, torch.Generator(), CPU).learn(replay, np.random.default_rng(0))
+    for batch, horizon in zip(given, (3, 1), strict=True):
+        wanted = replay.sample(SIZE, np.random.default_rng(0), horizon, DISCOUNT)
+        assert all(map(torch.equal, batch, wanted))
+
+
+def test_a_recurrent_sac_acts_on_the_memories_that_it_trains():
+    _, front_end, _ = recurrent_case([9])
+    random = np.random.default_rng(1)
+    episode = Episode(*(random.normal(3, 2, s).astype("f") for s in [(7, 2), (6, 3), 6]), False)
+    front_end.learn([episode], None)
+    inputs = np.hstack([episode.observations, np.vstack([[0, 0, 0], episode.actions])])
+    inputs = torch.tensor((inputs - inputs.mean(0)) / inputs.std(0)).float()[None]
+    for each in (front_end, front_end.in_training()):
+        wanted = torch.cat([each.network.actor(inputs), inputs, each.network.critics(inputs)], 2)
+        close(each.encode([episode])[0].features, wanted[0].detach())

@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 from properties.mathematics.agents import textbook
 from properties.mathematics.agents.textbook import ACTIONS, CPU, FEATURES, close, gradient
 from worldlemma.agents.agent import Agent
+from worldlemma.agents.baselines.frames import FrameStack
+from worldlemma.agents.experience import Transitions
 from worldlemma.agents.interaction import Spaces
 from worldlemma.agents.sac import SAC, soft_target
 from worldlemma.agents.sac.losses import Gradients
+from worldlemma.csr import Episode
 
 numbers = st.floats(-100, 100)
 
@@ -66,6 +69,9 @@ def test_sacs_losses_and_gradients_are_the_textbooks(compiled, layer_norm, hidde
     close(criticised.slope, gradient(losses["critics"][0], [features]).view_as(features)[:, 1:])
     close(sac.metrics()["sac/actor_loss"], losses["actor"][0].detach())
     close(sac.metrics()["sac/critic_loss"], losses["critics"][0].detach())
+    close(sac.metrics()["sac/entropy"], -acted.log_density.mean())
+    close(sac.metrics()["sac/value"], criticised.values.mean())
+    close(sac.metrics()["sac/temperature"], sac.log_temperature.exp())
 
 
 @pytest.mark.parametrize("layer_norm", [True, False])
@@ -135,3 +141,38 @@ def test_realigning_composes_every_network_with_the_ridge_regression_of_old_inpu
     agent.realign(new, old)
     for found, expected in zip(outputs(batch.features), before, strict=True):
         close(found, expected)
+
+
+def test_features_are_standardised_but_a_still_one_is_not_blown_up():
+    agent = Agent(textbook.configured("method=raw"), Spaces(3, (-1.0,), (1.0,)), CPU)
+    features = np.float32([[1, 5, 7], [9, 1, 7]])
+    agent.choose_units(features)
+    close(agent.standardised(features), [[-1, 1, 0], [1, -1, 0]])
+    close(agent.scale, [4, 2, 0.05 * (4 + 2 + 0) / 3])
+    agent.choose_units(features[:1])
+    close(agent.scale, [1e-4] * 3)
+
+
+def test_an_update_is_taken_on_a_batch_of_the_set_size_horizon_and_discount():
+    random = np.random.default_rng(0)
+    shapes = [(10, FEATURES), (9, ACTIONS), 9]
+    episodes = [Episode(*(random.normal(size=shape).astype("f") for shape in shapes), True)]
+    replay = Transitions(episodes, FrameStack(FEATURES, ACTIONS, 1).encode(episodes), 99, CPU)
+    ours, twin = (make("sac.horizon=3")[0] for _ in "ab")
+    ours.learn(replay, np.random.default_rng(1))
+    twin.update(replay.sample(textbook.SIZE, np.random.default_rng(1), 3, textbook.DISCOUNT))
+    assert torch.equal(ours.critics.weights, twin.critics.weights)
+    assert ours.updates == 1
+
+
+def test_a_restored_learner_takes_the_same_next_updates():
+    settings = "sac.actor_every=2", "sac.policy_rate=0.3", "sac.layer_norm=true"
+    (ours, batch, generator), (restored, _, other) = (make(*settings) for _ in "ab")
+    for _ in range(3):
+        ours.update(batch)
+    restored.load_state_dict(ours.state_dict())
+    other.set_state(generator.get_state())
+    for sac in (ours, restored) * 2:
+        sac.update(batch)
+    assert all(map(torch.equal, ours.state_dict()["weights"], restored.state_dict()["weights"]))
+    assert restored.metrics() == ours.metrics()
