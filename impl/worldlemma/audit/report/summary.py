@@ -84,9 +84,8 @@ def play_sentence(document: Document) -> str | None:
     from worldlemma.audit.measures.imagination import HORIZON  # which loads torch
 
     def figure(name: str) -> str:
-        ends = row["intervals"].get(name)
-        spread = f" ({number(ends[0])} to {number(ends[1])})" if ends and ends[0] != ends[1] else ""
-        return number(row[name]) + spread
+        low, high = map(number, row["intervals"].get(name) or [row[name]] * 2)
+        return number(row[name]) + f" ({low} to {high})" * (low != high)
 
     if row["real_return"] is None:
         return (
@@ -112,7 +111,8 @@ def _course(rows: Sequence[Document]) -> str:
     text = f"{counted(len(rows), 'checkpoint')}, {span}."
     scored = [row for row in rows if row.get("return") is not None]
     if not scored:
-        return f"{text} No return is known."
+        played = any(row.get("real_return") is not None for row in rows)
+        return f"{text} No return is {'logged nearby' if played else 'known'}."
     best = max(scored, key=lambda row: row["return"])
     start, end = number(scored[0]["return"]), number(scored[-1]["return"])
     if len(scored) == 1:
