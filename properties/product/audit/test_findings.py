@@ -189,3 +189,13 @@ def test_probabilities_may_be_idle_or_alike_but_may_not_collapse(change):
     assert kinds(False, {}, change)
     assert not kinds(True, {}, change)
     assert kinds(True, {}, {"spread": 0.5}) == ["collapse"]
+
+
+@pytest.mark.parametrize(
+    ("recall", "elsewhere", "blamed"),
+    [(0.07, 0.003, False), (0.07, 0.04, True), (0.01, 0.0001, True), (0.9, 0.25, True)],
+)
+def test_a_head_that_faintly_but_clearly_senses_an_end_is_not_blamed(recall, elsewhere, blamed):
+    """The first is an r2dreamer that balances CartPole for all 500 steps."""
+    run = run_of({"terminal_recall": recall, "false_endings": elsewhere})
+    assert [finding.kind for finding in diagnose(run).findings] == ["wrong_endings"] * blamed

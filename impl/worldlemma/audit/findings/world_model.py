@@ -30,6 +30,7 @@ NO_SKILL, WORSE_THAN_THE_MEAN = 0.1, -0.1
 HEADS_LEARN_RICH_SCENES = 4.5
 CONSTANT_REWARD_ERROR = 0.25
 FALSE_ENDINGS = 0.2
+FAINT_RECALL, FAINT_ODDS = 0.02, 3.0
 
 
 def _untrained_decoder(case: Case) -> Iterator[str]:
@@ -124,10 +125,17 @@ def _unimagined_rewards(case: Case) -> Iterator[str]:
         yield from _lacks_skill(case, "imagined_reward_r2", "imagined_reward_recall")
 
 
+def _senses_endings(case: Case) -> bool:
+    """A good agent seldom sees an end, so it expects little at one, but more than elsewhere."""
+    recall = case["terminal_recall"].low
+    return recall >= FAINT_RECALL and recall >= FAINT_ODDS * case["false_endings"].high
+
+
 def _wrong_endings(case: Case) -> Iterator[str]:
+    by_a_clock = case["episode_lengths"].value == 1  # which no frame shows
     if (false := case["false_endings"]).low >= FALSE_ENDINGS:
         yield f"It expects an end at {percent(false.value)} of the steps that have none."
-    elif case["episode_lengths"].value != 1:  # or the ends are a clock's, which no frame shows
+    elif not by_a_clock and not _senses_endings(case):
         yield from _lacks_skill(case, "continuation_r2", "terminal_recall")
 
 
