@@ -78,7 +78,8 @@ class Distracted(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstructorA
         self._kinds = kinds = Distractors(**options)
         size = vector_space(env).shape[0] + kinds.count
         fixed = np.random.default_rng(kinds.seed)
-        self._speeds = 2 * np.pi / np.exp(fixed.uniform(*np.log(_PERIODS), kinds.periodic))
+        shortest, longest = np.log(_PERIODS)
+        self._speeds = 2 * np.pi / np.exp(fixed.uniform(shortest, longest, kinds.periodic))
         self._rotation = None
         if kinds.mixed:
             basis, triangle = np.linalg.qr(fixed.standard_normal((size, size)))

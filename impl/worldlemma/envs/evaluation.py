@@ -112,7 +112,7 @@ def random_rollouts(
     go to `make_env`.
     """
     seeds = _episode_seeds(seed, episodes)
-    twin_options = options | {"reward_noise": 0.0, "spikes": 0.0, "gaps": 0.0}
+    twin_options: dict[str, Any] = options | {"reward_noise": 0.0, "spikes": 0.0, "gaps": 0.0}
     with (
         closing(make_env(task, noise=noise, **options)) as env,
         closing(make_env(task, **twin_options)) as twin,

@@ -120,7 +120,7 @@ class CorrectedModel(Model):
 
     def quick(self) -> Quick | None:
         stepper = Stepper(self, as_numpy=True) if self.runs_in_numpy else None
-        return stepper and Quick(stepper.step, stepper.step_reward)
+        return Quick(stepper.step, stepper.step_reward) if stepper else None
 
     def anticipate(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         stepper = Stepper(self, as_numpy=False)

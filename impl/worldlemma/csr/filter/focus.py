@@ -24,8 +24,8 @@ from worldlemma.csr.filter.focused import FocusedModel, Projection, RecallingMod
 from worldlemma.csr.filter.learner import Learner
 from worldlemma.csr.filter.model import Model
 from worldlemma.csr.filter.replaying import replay_episodes
-from worldlemma.csr.relevance.cues import Cue, find_cues
-from worldlemma.csr.relevance.selection import LONGEST_DELAY, Reason, select
+from worldlemma.csr.relevance.cues import LONGEST_DELAY, Cue, find_cues
+from worldlemma.csr.relevance.selection import Reason, select
 from worldlemma.csr.relevance.series import Series, ridge
 from worldlemma.csr.training import learning
 
@@ -282,15 +282,15 @@ class Focus:
         ]
 
 
-def spread(episodes: Sequence[Episode]) -> list[Episode]:
-    """About 10,000 rows at most, in stretches from all over the episodes, the last included."""
+def spread(episodes: Sequence[Episode], most: int = _MOST_ROWS) -> list[Episode]:
+    """About `most` rows at most, in stretches from all over the episodes, the last included."""
     stretches = [
         (episode, start)
         for episode in episodes
         for start in range(0, max(episode.steps, 1), _STRETCH)
     ]
     rows = sum(len(episode.observations) for episode in episodes)
-    count = min(len(stretches), -(-len(stretches) * _MOST_ROWS // rows))
+    count = min(len(stretches), -(-len(stretches) * most // rows))
     chosen = (stretches[round(i)] for i in np.linspace(len(stretches) - 1, 0, count)[::-1])
     return [
         episode if episode.steps <= _STRETCH else episode.cut(start, start + _STRETCH)

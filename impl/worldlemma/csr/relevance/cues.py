@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from worldlemma.csr.relevance.dependence import dependence
-from worldlemma.csr.relevance.selection import LONGEST_DELAY, jointly, shapes
+from worldlemma.csr.relevance.features import jointly, shapes
 from worldlemma.csr.relevance.series import Regression, Series, standardised
 
+LONGEST_DELAY = 64
 _SURE = 1e-8
 _LEAST_SHARE = 0.1  # of the reward's variance, for all the cues at one delay
 _NEW = 0.5  # of a channel's variance, which its own past does not predict

@@ -21,7 +21,8 @@ from scipy import fft, special
 
 from worldlemma.csr.checks import Array
 
-_NEAR = 200  # lags at which real dependence may linger
+NEAR = 200  # lags at which real dependence may linger
+BLOCK = 25  # steps
 
 
 class Dependence(NamedTuple):
@@ -56,13 +57,43 @@ def statistics(effects: Array, sources: Array) -> Array:
     return found
 
 
+def distant(found: Array) -> Array:
+    """The statistics (S, N) without the lags near 0, on either side."""
+    near = min(NEAR, found.shape[1] // 4)
+    return found[:, near:-near]
+
+
 def dependence(effects: Array, sources: Array, lags: range) -> Dependence:
     """Test `effects` (N, U) against each of the `sources` (S, N, V), `lags` steps earlier."""
     count = fft.prev_fast_len(len(effects), real=True)
     found = statistics(effects[-count:], sources[:, -count:])
-    near = min(_NEAR, count // 4)
-    null, found = found[:, near:-near], found[:, np.array(lags)]
+    null, found = distant(found), found[:, np.array(lags)]
     mean = null.mean(1, keepdims=True) + 1e-30
     scale = null.var(1, keepdims=True) / mean + 1e-30
     tail = special.gammaincc(mean / scale, found / scale)
     return Dependence(np.minimum(tail * len(lags), 1), found - mean)
+
+
+def interaction(effects: Array, sources: Array) -> Array:
+    """For each standardised source (N, S), the p-value (S,) of acting with another on an effect.
+
+    With b the sums of effect · source · other over blocks of 25 rows, Σ b / √(Σ b²) is at most
+    about standard normal if the blocks are independent. Sliding would cost a transform a pair.
+    """
+    size = sources.shape[1]
+    greatest = np.zeros(size)
+    for effect in (effects - effects.mean(0)).T:
+        total, squares = np.zeros((2, size, size))
+        for start in range(0, len(sources), BLOCK):
+            rows = slice(start, start + BLOCK)
+            block = (sources[rows].T * effect[rows]) @ sources[rows]
+            total, squares = total + block, squares + block**2
+        scores = np.abs(total) / np.sqrt(squares + 1e-30) * (1 - np.eye(size))
+        greatest = np.maximum(greatest, scores.max(1))
+    tried = effects.shape[1] * max(size - 1, 1)
+    return np.asarray(np.minimum(2 * special.ndtr(-greatest) * tried, 1))
+
+
+def together(p: Array) -> float:
+    """Fisher's combination of independent p-values (S,): -2 Σ log p is χ² with 2 S degrees."""
+    return float(special.gammaincc(len(p), -np.log(p).sum())) if len(p) else 1.0

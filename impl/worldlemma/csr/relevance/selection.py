@@ -14,21 +14,31 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from worldlemma.csr.checks import Array
-from worldlemma.csr.relevance.dependence import dependence, whitened
+from worldlemma.csr.relevance.dependence import NEAR, dependence, interaction, together, whitened
+from worldlemma.csr.relevance.evidence import is_spread, is_testable
+from worldlemma.csr.relevance.features import (
+    bins,
+    jointly,
+    leading,
+    products,
+    quadratics,
+    shapes,
+    traces,
+)
 from worldlemma.csr.relevance.separation import forecast, leaks, separate
-from worldlemma.csr.relevance.series import Regression, Series, standardised
+from worldlemma.csr.relevance.series import Regression, Series, ridge, standardised
 
 Reason = Literal["reward", "action", "linked", "untested", "dropped"]
 
-LONGEST_DELAY = 64
 _MOST_MIXED = 48
 
 _KEEP, _READMIT = 2e-4, 1e-7  # p-values, for each of a source's tests
-_NOTICEABLE, _NEGLIGIBLE = 0.05, 0.01  # shares of a variance
-_FEWEST_DRAWS = 25
-_BLOCK, _FEWEST_BLOCKS = 25, 15
-_PARTNERS = 8
-_BEFORE, _AROUND = range(-1, LONGEST_DELAY + 1), range(-8, 9)
+_SUSPECT = 1e-2  # p-value, for all the sources that would be dropped
+_NOTICEABLE = 0.05  # share of a variance
+# The spread over the noise below which a source is too faint to judge. Separation seeks out what
+# looks independent, and in a body of many joints some faint combination always does.
+_CLEAR_CHANNEL, _CLEAR_SOURCE = 2**0.5, 3.0
+_BEFORE, _AROUND, _NOW = range(-1, NEAR), range(-8, 9), range(-1, 1)
 
 
 class Selection(NamedTuple):
@@ -49,88 +59,56 @@ def select(series: Series, noise: Array, before: Array) -> Selection:
     """
     seen = series.observations - series.observations.mean(0)
     identity = np.eye(seen.shape[1])
-    search = _Search(series, seen, identity, noise, before)
+    search = _Search(series, seen, identity, noise * _CLEAR_CHANNEL, before)
     reasons = search.run(refine=False)
     basis = identity[search.kept]
-    if 1 < len(basis) <= _MOST_MIXED:
-        variances, directions = np.linalg.eigh(np.cov(seen @ basis.T, rowvar=False))
-        varies = variances > 1e-9 * variances[-1]
-        whitening = (directions[:, varies] / np.sqrt(variances[varies])).T @ basis
-        if len(whitening) > 1:
-            unmixing = separate(series, seen @ whitening.T) @ whitening
-            sources = _Search(series, seen, unmixing, noise, before)
-            sources.run(refine=True)
-            if not sources.kept.all():
-                rows = np.vstack([sources.rows[sources.kept], directions[:, ~varies].T @ basis])
-                basis = np.linalg.qr(rows.T)[0].T
+    if 1 < len(basis) <= _MOST_MIXED and not search.suspicious:
+        basis = _unmixed(series, seen, basis, noise, before)
     shares = np.square(basis).sum(0)
-    mixed = bool(np.any(np.abs(shares - shares.round()) > _NEGLIGIBLE))
-    reasons = tuple(
-        "dropped" if s < _NEGLIGIBLE else r for r, s in zip(reasons, shares, strict=True)
-    )
-    return Selection(basis if mixed else identity[shares > 0.5], reasons, mixed)
+    chosen = shares > 0.5
+    mixed = bool(chosen.sum() != len(basis) or np.abs(shares - chosen).max() > _NOTICEABLE)
+    used = shares > 1e-12 if mixed else chosen
+    reasons = tuple(r if kept else "dropped" for r, kept in zip(reasons, used, strict=True))
+    return Selection(basis if mixed else identity[chosen], reasons, mixed)
 
 
-def draws(series: Series, sources: Array) -> Array:
-    """About how many independent values (S,) each standardised source (N, S) has shown.
-
-    One for each episode, and one for each two time constants. Lag 0 is left out of those, since
-    noise on a value that never moves would count as change.
-    """
-    lags = np.arange(1, series.order + 2)
-    near, *far = (
-        np.mean(np.square(sources - series.earlier(sources, lag))[series.ages > 0], 0) / 2
-        for lag in lags
-    )
-    turnover = np.max((far - near) / lags[:-1, None], 0) / (1 - near).clip(0.5)
-    turnover = np.where(near > 0.5, 1, turnover.clip(0))
-    return np.asarray(np.sum(series.ages == 0) + len(sources) * turnover / 2)
-
-
-def active_blocks(values: Array) -> Array:
-    """Over how many blocks of 25 steps each centred column of (N, S) varies, in effect."""
-    energy = np.add.reduceat(values**2, np.arange(0, len(values), _BLOCK))
-    return np.asarray(energy.sum(0) ** 2 / (np.sum(energy**2, 0) + 1e-12))
-
-
-def shapes(sources: Array) -> Array:
-    """(S, N, 2): each standardised source (N, S), and its size, which shows even dependence."""
-    return np.stack([sources.T, np.abs(sources.T)], -1)
-
-
-def leading(values: Array) -> Array:
-    """Up to eight principal components of centred values (N, ·), to bound the cost of a test."""
-    return np.asarray(values @ np.linalg.eigh(values.T @ values)[1][:, -_PARTNERS:])
-
-
-def products(left: Array, right: Array) -> Array:
-    """Each column of `left` (N, ·) times each of `right`."""
-    return np.asarray((left[:, :, None] * right[:, None]).reshape(len(left), -1))
-
-
-def jointly(errors: Array, *partners: Array) -> Array:
-    """Errors (N, 1), alone and times each partner (N, ·): a cue or a goal may act only jointly."""
-    return np.column_stack([errors, *(errors * leading(each) for each in partners)])
+def _unmixed(series: Series, seen: Array, basis: Array, noise: Array, before: Array) -> Array:
+    """`basis`, without any distractors that can be separated from within it."""
+    variances, directions = np.linalg.eigh(np.cov(seen @ basis.T, rowvar=False))
+    varies = variances > 1e-9 * variances[-1]
+    whitening = (directions[:, varies] / np.sqrt(variances[varies])).T @ basis
+    if len(whitening) < 2:
+        return basis
+    unmixing = separate(series, seen @ whitening.T) @ whitening
+    sources = _Search(series, seen, unmixing, noise * _CLEAR_SOURCE, before)
+    sources.run(refine=True)
+    if sources.kept.all():
+        return basis
+    rows = np.vstack([sources.rows[sources.kept], directions[:, ~varies].T @ basis])
+    return np.asarray(np.linalg.qr(rows.T)[0].T)
 
 
 class _Search:
-    """Grows the set of kept sources until no test links another to it."""
+    """Grows the set of kept sources until no test links another to it.
+
+    Attributes:
+        suspicious: Whether the rest bear on the rewards together, each too weakly to be named.
+    """
 
     def __init__(
-        self, series: Series, seen: Array, rows: Array, noise: Array, before: Array
+        self, series: Series, seen: Array, rows: Array, faint: Array, before: Array
     ) -> None:
         self._series, self._seen = series, seen
         self._separated = self.rows = rows
         self._sources = standardised(seen @ rows.T)
         self._surprises = series.innovations(self._sources)
         # A source was dropped before if the old basis explains little of it.
-        old = whitened(seen @ before.T)
-        self._was_out = np.square(old.T @ self._sources / len(seen)).sum(0) < 0.5
+        values, old = seen @ rows.T, whitened(seen @ before.T)
+        self._was_out = np.square(old.T @ values / len(seen)).sum(0) < 0.5 * values.var(0)
         self._level = np.where(self._was_out, _READMIT, _KEEP)
-        quiet = np.var(seen @ rows.T, 0) <= 2 * np.square(rows * noise).sum(1) + 1e-20
-        rare = active_blocks(self._sources) < _FEWEST_BLOCKS
-        still = draws(series, self._sources) < _FEWEST_DRAWS
-        self._untested = (quiet | rare | still) & ~self._was_out
+        quiet = values.var(0) <= np.square(rows * faint).sum(1) + 1e-20
+        self._untested = (quiet | ~is_testable(series, self._sources)) & ~self._was_out
+        self._unexplained, self.suspicious = series.rewards[:, None], False
         self._reasons = np.full(len(rows), "dropped", object)
 
     @property
@@ -144,13 +122,13 @@ class _Search:
         given = actions.reshape(len(actions), -1)[series.acted]
         rewards[series.acted] = Regression(given, series.rewards[series.acted, None]).residuals
         paid = self._p(jointly(rewards, series.actions), _BEFORE)
-        judged = active_blocks(rewards)[0] >= _FEWEST_BLOCKS
         self._keep("reward", paid)
         recent = np.column_stack([leading(actions[:, 0]), leading(actions[:, 1:].sum(1))])
         self._keep("action", self._moved_by(recent))
         self._keep("action", self._p(leading(series.actions), _BEFORE, _NOTICEABLE))
         self._keep("reward", self._p(1.0 * ~series.continues[:, None], range(3)))
         self._close(refine=refine)
+        judged = is_spread(np.hstack([rewards, self._unexplained])).all() and not self.suspicious
         judged = judged and (paid.min() < _READMIT or self._explains(rewards))
         untested = self._untested if judged else ~self._was_out
         self._reasons[untested & ~self.kept] = "untested"
@@ -165,7 +143,7 @@ class _Search:
         kept = leading(self._sources[:, self.kept])
         moves = kept - self._series.earlier(kept, 2)
         features = np.column_stack([kept, products(kept, kept), moves, np.abs(moves)])
-        return bool(dependence(rewards, features[None], range(-1, 1)).least_p() < _READMIT)
+        return bool(dependence(rewards, features[None], _NOW).least_p() < _READMIT)
 
     def _close(self, *, refine: bool) -> None:
         series = self._series
@@ -189,8 +167,28 @@ class _Search:
                 self._keep("linked", self._moved_by(np.column_stack([kept, np.abs(kept)]))),
                 self._keep("action", self._moved_by(products(state, actions))),
             ]
-            if not any(found):
+            if not (any(found) or self._keep("reward", self._subtly_paid(kept, fit))):
                 return
+
+    def _subtly_paid(self, kept: Array, fit: Regression) -> Array:
+        """Dearer tests of what a better `fit` leaves of the rewards, before the rest is dropped."""
+        series, rest = self._series, self._sources[:, ~self.kept]
+        state, actions, rows = leading(kept), leading(series.actions), series.continues
+        paid, present = series.rewards[rows, None], quadratics(np.hstack([kept, actions]))[rows]
+        self._unexplained = errors = np.zeros((len(kept), 1))
+        errors[rows] = ridge(np.hstack([present, paid - fit.residuals[:, -1:]]), paid)[1]
+        joint, cells = jointly(errors, state, actions), bins(rest)
+        plain = dependence(joint, shapes(rest), range(1)).least_p()
+        self.suspicious = together(plain[~self._was_out[~self.kept]].clip(_KEEP)) < _SUSPECT
+        tests = [
+            (np.hstack([errors, np.abs(errors)]), cells),  # of any shape, in mean or spread
+            (errors * np.hstack(list(bins(state) - 0.5)), cells),  # only where it meets the state
+            (joint, traces(series, rest)),  # long afterwards
+        ]
+        p = [dependence(effects, sources, _NOW).least_p() for effects, sources in tests]
+        found = np.ones(len(self.kept))
+        found[~self.kept] = np.min([plain, *p, interaction(jointly(errors, actions), rest)], 0)
+        return found
 
     def _refine(self) -> None:
         kept, sources = self.kept, self._seen @ self._separated.T

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from worldlemma.csr.checks import Array
-from worldlemma.csr.relevance.series import Regression, Series, ridge
+from worldlemma.csr.relevance.series import Regression, Series
 
 _SWEEPS = 60
 _LEAST_CURVATURE = 0.1
@@ -17,11 +17,13 @@ _LEAK_PRIOR = 0.1  # the standard deviation of a leak that `separate` leaves
 
 
 def lagged_covariances(series: Series, values: Array) -> Array:
-    """(P, D, P, D): of `values` (N, D) now and at earlier steps, given the earlier actions."""
+    """(P, D, P, D): of `values` (N, D) now and at earlier steps.
+
+    What the actions explain is left in: without it, a body that obeys them would hardly show.
+    """
     rows, lags = np.flatnonzero(series.ages >= series.order), np.arange(series.order + 1)
     windows = values[rows[:, None] - lags].reshape(len(rows), -1)
-    rest = ridge(series.history(series.actions)[rows - 1].reshape(len(rows), -1), windows)[1]
-    covariance = rest.T @ rest / len(rows) + 1e-7 * np.eye(rest.shape[1])
+    covariance = np.cov(windows, rowvar=False, bias=True) + 1e-7 * np.eye(windows.shape[1])
     return np.asarray(covariance.reshape(len(lags), -1, len(lags), values.shape[1]))
 
 
