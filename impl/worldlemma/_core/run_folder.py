@@ -75,6 +75,15 @@ def list_chunks(folder: Path) -> dict[int, Path]:
     return _numbered(folder / "replay", r"chunk_(\d+)\.npz")
 
 
+def read_chunk(path: Path) -> dict[str, NDArray[Any]]:
+    """The rows of one replay chunk."""
+    try:
+        with path.open("rb") as file, np.load(file) as chunk:
+            return dict(chunk)
+    except _DAMAGE as error:
+        raise InputError(f"Cannot read {path}: {error}. Restore it to continue.") from error
+
+
 def _numbered(folder: Path, pattern: str) -> dict[int, Path]:
     matches = ((re.fullmatch(pattern, path.name), path) for path in folder.glob("*"))
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
@@ -164,13 +173,7 @@ class RunFolder:
     def replay(self) -> Iterator[dict[str, NDArray[Any]]]:
         """What `add_replay` was given, in order."""
         for index in range(self._chunks):
-            path = chunk_path(self.path, index)
-            try:
-                with path.open("rb") as file, np.load(file) as chunk:
-                    rows = dict(chunk)
-            except _DAMAGE as error:
-                raise InputError(f"Cannot read {path}: {error}. Restore it to continue.") from error
-            yield rows
+            yield read_chunk(chunk_path(self.path, index))
 
     def save_state(self, step: int, state: Any) -> None:
         """Mark the point from which an interrupted run continues.

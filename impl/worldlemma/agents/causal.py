@@ -45,9 +45,11 @@ class FilterSettings:
     updates_per_step: NonNegativeFloat = 0.075
 
 
-# The filter's options that each ablation changes. Each lacks both uses of bisimulation: dropping
-# distractors, and the metric loss. "memory" still trains the observation denoiser, whose loss is
-# what teaches the memory, but the policy is not shown its output.
+# The filter's options that each ablation changes. Each lacks both ways of leaving out what does not
+# matter: the statistical selection of channels, which is ours, and the paper's metric loss. That
+# loss is off by default, so "no-bisimulation" then differs from "csr-adm" by the selection alone.
+# "memory" still trains the observation denoiser, whose loss is what teaches the memory, but the
+# policy is not shown its output.
 _NO_BISIMULATION = {"bisimulation": False, "drop_distractors": False}
 _ABLATIONS: dict[str, dict[str, Any]] = {
     "no-bisimulation": _NO_BISIMULATION,

@@ -32,7 +32,7 @@ class Method(NamedTuple):
 METHODS = {
     "csr-adm": Method("CSR-ADM", CausalFrontEnd),
     "csr-adm-paper": Method("CSR-ADM", CausalFrontEnd),
-    "no-bisimulation": Method("CSR-ADM without bisimulation", CausalFrontEnd),
+    "no-bisimulation": Method("CSR-ADM without selection or bisimulation", CausalFrontEnd),
     "reward-denoising": Method("CSR-ADM's reward denoising alone", CausalFrontEnd),
     "observation-denoising": Method("CSR-ADM's observation denoising alone", CausalFrontEnd),
     "memory": Method("CSR-ADM's memory alone", CausalFrontEnd),

@@ -12,12 +12,12 @@ from typing import Annotated
 import typer
 
 from worldlemma import __version__
-from worldlemma.cli import audit, calibrate, claims, demo, denoise, sweep, train, watch
+from worldlemma.cli import audit, calibrate, channels, claims, demo, denoise, sweep, train, watch
 from worldlemma.cli._terminal import new_app, run_app
 
 _COMMANDS = (
     *(demo.demo, audit.audit, calibrate.calibrate, watch.watch),
-    *(claims.claims, denoise.denoise, train.train, sweep.sweep),
+    *(claims.claims, denoise.denoise, train.train, channels.channels, sweep.sweep),
 )
 
 app = new_app()

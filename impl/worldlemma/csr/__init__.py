@@ -6,6 +6,7 @@ from worldlemma.csr.filter.causal_state import CausalStateFilter, Step
 from worldlemma.csr.filter.experience import FilterWarning
 from worldlemma.csr.filter.health import CollapseWarning, Health
 from worldlemma.csr.filter.online import collect_episodes
+from worldlemma.csr.filter.relevance import Relevance
 from worldlemma.csr.filter.replaying import Replayed
 from worldlemma.csr.filter.wrappers import CausalStateWrapper, VectorCausalStateWrapper
 from worldlemma.csr.sensors.survey import Channel, UnclearNoiseWarning, estimate_noise
@@ -19,6 +20,7 @@ __all__ = [
     "Episode",
     "FilterWarning",
     "Health",
+    "Relevance",
     "Replayed",
     "Step",
     "UnclearNoiseWarning",

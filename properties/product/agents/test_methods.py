@@ -126,6 +126,7 @@ def test_each_ablation_keeps_only_its_parts(method, features, denoises_rewards, 
     assert encoded.features.shape[1] == features
     assert (encoded.rewards != episode.rewards).any() == denoises_rewards
     assert ("filter/bisimulation_loss" in front_end.learn([episode], 5)) == bisimulation
+    assert front_end.filter.settings.drop_distractors == bisimulation
     denoised = front_end.filter.denoise([episode.observations], [episode.actions])[0]
     assert np.array_equal(denoised, episode.observations) == (method == "reward-denoising")
 

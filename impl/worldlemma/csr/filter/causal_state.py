@@ -31,6 +31,7 @@ from worldlemma.csr.filter.focus import Focus
 from worldlemma.csr.filter.health import CollapseWarning, Health, assess
 from worldlemma.csr.filter.model import Model, Quick
 from worldlemma.csr.filter.printed import PrintedModel
+from worldlemma.csr.filter.relevance import Relevance, relevance_of
 from worldlemma.csr.filter.replaying import Replayed, replay_episodes, representation
 from worldlemma.csr.filter.settings import Settings
 from worldlemma.csr.filter.spaces import Layout
@@ -311,6 +312,17 @@ class CausalStateFilter:
             latents = (torch.from_numpy(each.latents).to(self.device) for each in replayed)
             codes = [self.active.codes(each).cpu().numpy() for each in latents]
         return _like(observations, codes)
+
+    def relevance(self, observations: Any = None, actions: Any = None) -> Relevance:
+        """Which channels the features depend on, and why.
+
+        Influences are measured on these episodes, or else on any that it has gathered online.
+        """
+        if not self.fitted:
+            raise InputError("The filter has not learned anything yet. Call fit first.")
+        if observations is None:
+            return relevance_of(self._focus, list(self.experience.episodes))
+        return relevance_of(self._focus, self._episodes(observations, actions, None))
 
     def health(self, observations: Any, actions: Any = None) -> Health:
         """The spread and rank of the state on these episodes, and whether it has collapsed."""
