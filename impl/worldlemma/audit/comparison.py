@@ -135,7 +135,7 @@ def _compare(documents: Sequence[Document], at: int | None) -> Comparison:
     provenance = [document.get("provenance", {}) for document in documents]
     frames = {record.get("frames", {}).get("sha256") for record in provenance}
     shared = len(frames) == 1 and None not in frames
-    names = read_out(MEASURES, [entry.row for entry in entries])
+    names = list(dict.fromkeys(read_out([*MEASURES], [entry.row for entry in entries])))
     names = [n for n in names if shared and any(_figure(e.row, n) for e in entries)]
     groups = [_group(label, seeds, entries, names) for label, seeds in _seeds(entries).items()]
     groups.sort(key=lambda group: -group.figures.get("return", {}).get("value", -math.inf))
