@@ -304,3 +304,26 @@ def test_each_transform_moves_a_point_as_it_says():
     inside = transforms.within(Transform(transforms.shift_x, 0.3), (3, 4))
     assert inside.apply(x, 1).nonzero()[:, 2:].tolist() == [[0, 1], [2, 5]]
     assert (inside.epsilon, x[0, 0, 0, 0]) == (0.3, 2)
+
+
+def test_each_call_tells_the_encoder_its_rows_and_an_edge_of_its_domain_does_no_harm():
+    """A posterior's encoder looks up each row's context."""
+    x, gains = gaussian(9, 3, dtype=DOUBLE).abs(), torch.arange(1.0, 10).double()[:, None]
+
+    def encode(points, rows):
+        return gains[rows] * Exp.apply(points, 1)
+
+    encoder = CheckedEncoder(encode, Inputs(x), torch.device("cpu"), DOUBLE)
+    figures, _ = jacobian.measure_jacobian(encoder, torch.arange(9).flip(0), np.empty(0), seeded())
+    expected = (gains * x.exp()).amax(1).mean().item()
+    assert figures["sigma_max"].value == pytest.approx(expected, rel=1e-4)
+    x[0] = 0
+    figures, notes = jacobians_measures(lambda x: 2 * x + 0 * x.detach().sqrt(), x)
+    assert (figures["sigma_max"].value, notes) == (pytest.approx(2), [])
+
+
+def test_norms_are_withheld_if_lanczos_does_not_converge(monkeypatch):
+    monkeypatch.setattr(jacobian, "_MOST_STEPS", 2)
+    figures, _ = jacobians_measures(linear(gaussian(50, 60)), gaussian(9, 60))
+    assert all("converge" in figures[name].reason for name in ("sigma_max", "stable_rank"))
+    assert figures["condition"].value > 1

@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy import stats
 from scipy.spatial.distance import cdist
+from torch.distributions import Normal
 
 from properties.mathematics.audit.arbitrary import (
     agent,
@@ -16,11 +17,13 @@ from properties.mathematics.audit.arbitrary import (
     examine,
     r_squared,
     ratio,
+    refusal,
 )
 from worldlemma.audit.measures import alignment, experience, numerics, regression, skill
 
 SHIFTS = range(-2, 3)
 CLIPS = clips(42, 20)
+CLIPS.is_first[::2, 0] = False  # a clip may begin within an episode
 
 
 def ridge_residuals(x, y, clip):
@@ -151,7 +154,7 @@ def test_the_replays_shares_are_counted():
     replay.rewards[:3, 3], replay.rewards[1, 4:6] = 1, (-7, 4)
     replay.observations[:, 6], replay.actions[2, :3] = replay.observations[:, 5], np.nan
     replay = replace(replay, is_last=last)
-    found = experience.measure(examine(agent(), replay, replay))
+    found = experience.FAMILY.measure(examine(agent(), replay, replay))
     expected = {"nonfinite_steps": 3 / 120, "largest_reward": 7, "reward_range": 11}
     expected |= {"rewarded_resets": 3 / 21, "flag_conflicts": 1 / 21, "terminal_share": 9 / 21}
     assert {name: found.value(name) for name in expected} == pytest.approx(expected)
@@ -178,3 +181,36 @@ def test_deviations_are_zero_only_within_round_off(spread, flat):
     values, counted = 300 * (1 + spread * np.array([[1, -1, 9.0]])), np.array([[True, True, False]])
     found = skill.deviations(torch.tensor(values), torch.tensor(counted))
     np.testing.assert_allclose(found, centred(values, counted) * (not flat))
+
+
+def test_an_agent_without_finite_weights_has_no_largest():
+    layer = torch.nn.Linear(1, 1).requires_grad_(False)
+    assert "no torch module" in refusal(numerics, examine(agent()), "largest_weight")
+    layer.weight[:], layer.bias[:] = -0.25, np.nan
+    assert numerics.measure(examine(agent(layer=layer))).value("largest_weight") == 0.25
+    layer.weight[:] = np.inf
+    assert "None is finite" in refusal(numerics, examine(agent(layer=layer)), "largest_weight")
+    found = numerics.measure(examine(agent(layer=layer)))
+    assert [name.rpartition(".")[2] for name in found.not_finite] == ["weight", "bias"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "part"),
+    [
+        ({"decode": lambda s: s[..., 1:] / 0}, "decoder"),
+        ({"value": lambda s: s[:, 0] / 0, "predict_reward": None}, "critic"),
+        ({"predict_continuation": lambda s: s[:, 0] * np.nan}, "continuation"),
+        ({"policy": lambda s: Normal(s[:, :2] * np.nan, 1, validate_args=False)}, "actor"),
+        ({"imagine": lambda s, _: s / 0}, "dynamics"),
+        ({"traced": lambda s: {"prior": s[..., :2] / 0}}, "prior"),
+        ({"traced": lambda s: {"reward": s[..., 0] / 0}}, "reward"),
+    ],
+)
+def test_a_part_whose_output_is_not_finite_is_named_unless_the_experience_is_to_blame(
+    changes, part
+):
+    replay = clips()
+    (named,) = numerics.measure(examine(agent(**changes), replay)).not_finite
+    assert part in named
+    replay.observations[0, 0, 0] = np.nan
+    assert numerics.measure(examine(agent(**changes), replay)).not_finite == ()

@@ -1,4 +1,4 @@
-"""What is kept of an agent's pass over clips, and the readout that stands in for a decoder."""
+"""What is kept of an agent's pass over clips."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -11,9 +11,8 @@ from torch.distributions import Categorical, Independent, Normal, OneHotCategori
 from properties.mathematics.audit.arbitrary import agent, clips
 from properties.product.audit.encoders import gaussian
 from worldlemma.audit.measures.estimate import NotMeasurable
-from worldlemma.audit.measures.readout import Readout, without_carried
 from worldlemma.audit.measures.tracing import encode_along, run_along
-from worldlemma.protocols import Trace, Traits
+from worldlemma.protocols import Trace
 
 CPU, CLIPS = torch.device("cpu"), clips(5, 80)
 
@@ -83,28 +82,3 @@ def test_beliefs_are_kept_as_probabilities_or_as_moments(groups):
 def test_a_trace_that_would_broadcast_is_refused(name):
     with pytest.raises(NotMeasurable, match=f"gives a {name} of shape"):
         run_along(agent(traced=lambda state: {name: state[:, :1]}), CLIPS, CPU)
-
-
-@pytest.mark.parametrize(("steps", "kept"), [(12, 5), (3, 2), (1, 1)])
-def test_the_readout_is_a_ridge_on_principal_directions_fitted_without_its_own_clips(steps, kept):
-    """It keeps one direction for each eight steps. The states' scales are far apart."""
-    states = 1 + gaussian(7, 12, 5) * torch.tensor([1, 0.5, 1e-3, 2e-3, 3e-3]) / 9
-    features = (
-        2 + gaussian(5, 3).sin().exp()[0] * states[..., :3].cos() + states.roll(1, 1)[..., 2:]
-    )
-    counted = (torch.arange(12) < steps).repeat(7, 1)
-    readout, query = Readout.fit(states, features, counted), states[:, -1]
-    targets = np.float64(features - features.mean((0, 1)))
-    np.testing.assert_allclose(readout.targets, targets, atol=1e-5)
-
-    rows, y, clip = np.float64(states[counted]), targets[counted], counted.nonzero()[:, 0].numpy()
-    basis = np.linalg.svd(rows - rows.mean(0))[2][:kept].T
-    x, asked = ((each - rows.mean(0)) @ basis for each in (rows, np.float64(query)))
-    for n, found in enumerate(readout(query)):
-        others = clip % 4 != n % 4
-        inputs = x[others] - x[others].mean(0)
-        gram = inputs.T @ inputs + 1e-3 * len(x) * np.mean(x**2) * np.eye(kept)
-        slopes = np.linalg.solve(gram, inputs.T @ y[others])
-        expected = y[others].mean(0) + (asked[n] - x[others].mean(0)) @ slopes
-        np.testing.assert_allclose(found, expected, atol=1e-4)  # the directions are sketched
-    assert torch.equal(without_carried(states, Traits(carried=2)), states[..., :3])

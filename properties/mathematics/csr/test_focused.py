@@ -6,7 +6,7 @@ import torch
 
 from worldlemma.csr import CausalStateFilter, Episode
 from worldlemma.csr.filter.focus import inherit
-from worldlemma.csr.filter.focused import FocusedModel, RecallingModel
+from worldlemma.csr.filter.focused import FocusedModel, RecallingModel, mixing_unit
 from worldlemma.csr.filter.relevance import influence
 from worldlemma.csr.relevance.cues import Cue
 
@@ -102,3 +102,37 @@ def test_influence_is_half_the_squared_change_over_the_variance():
     episodes = [Episode(*each, np.zeros(30)) for each in zip(SEEN, DONE, strict=True)]
     changes = np.square((SEEN[0] - SEEN[1]) / SEEN.std((0, 1))).mean(0)
     np.testing.assert_allclose(influence(model, episodes), changes / (2 * 3), rtol=1e-5)
+
+
+@pytest.mark.parametrize("denoises", [False, True])
+def test_all_else_is_the_inner_models_but_for_what_concerns_the_sensors(denoises):
+    whole = calibrated(SEEN, NOISE)
+    inner = calibrated(SEEN[..., :2], 1.0, seed=1, reward_noise_std=3.0)
+    around = FocusedModel(whole, inner, np.eye(3)[:2], mixed=False, denoises=denoises)
+    model, split = RecallingModel(whole, around, [Cue(0, 2)]), sum(inner.state_sizes)
+    state, source = torch.rand(2, 2, sum(model.state_sizes), generator=torch.Generator())
+    latents, given = model.latent(state), (torch.from_numpy(DONE[:, 0]), torch.ones(2).double())
+    assert torch.equal(latents, state[:, :5])
+    assert torch.equal(model.codes(latents), inner.codes(latents))
+    rewards = (each.denoise_rewards(latents, *given) for each in (model, inner))
+    assert torch.equal(*rewards)
+    faulty, elapsed = np.array([[1.0, np.inf, 2.0]]), np.zeros(2)
+    np.testing.assert_array_equal(model.screened(faulty), [[1, np.nan, 2]])
+    np.testing.assert_array_equal(model.gaps(elapsed), whole.gaps(elapsed))
+
+    theirs = state[:, split:-2], source[:, split:-2]
+    parts = [inner.with_evidence(state[:, :split], source[:, :split])]
+    parts += [whole.with_evidence(*theirs)] if denoises else []
+    assert torch.equal(model.with_evidence(state, source), torch.cat([*parts, state[:, -2:]], 1))
+    whole.second_start = lambda states: states[:1]
+    if denoises:
+        assert torch.equal(model.std(state), whole.std(theirs[0]))
+        start = torch.cat([0 * state[:1, :split], theirs[0][:1], torch.zeros(1, 2)], 1)
+        assert torch.equal(model.second_start(state), start)
+    else:
+        assert model.second_start(state) is None
+
+
+@pytest.mark.parametrize("noise", [None, NOISE * [1, 0, 1]])
+def test_without_a_noise_level_for_each_channel_they_are_unmixed_in_their_own_spreads(noise):
+    np.testing.assert_allclose(mixing_unit(calibrated(SEEN, noise)), SEEN.std((0, 1)))

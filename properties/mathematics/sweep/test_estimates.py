@@ -24,3 +24,7 @@ def test_the_interval_ends_where_yuens_test_rejects(seeds):
     for end in estimate(scores)["interval"]:
         test = stats.ttest_ind(scores, np.full(seeds, end), trim=0.25, equal_var=False)
         assert test.pvalue == pytest.approx(0.05)
+
+
+def test_two_seeds_have_a_mean_and_no_interval():
+    assert estimate([1.0, 4.0]) == {"value": 2.5, "interval": None, "reason": "needs 3 seeds"}
