@@ -195,3 +195,11 @@ def test_nobody_is_told_to_wait_for_saves_that_it_never_makes(folder):
         open_run(folder)
     save(folder / "models/final.pt", STATES)
     assert "saves only when it ends" in open_run(folder).notes[-1]
+
+
+def test_an_evaluation_that_diverged_is_left_out_and_still_dates_the_checkpoint(folder):
+    save(folder / "models/final.pt", STATES)
+    (folder / "eval.csv").write_text("step,episode_reward\n0.0,-3.5\n500.0,\n")  # pandas' NaN
+    run = open_run(folder)
+    assert (run.returns.values.tolist(), run.checkpoints[0].step) == ([-3.5], 500)
+    assert any("not finite" in note for note in run.notes)
