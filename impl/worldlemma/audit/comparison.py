@@ -9,7 +9,7 @@ import math
 import re
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,6 @@ MEASURES: dict[str, tuple[float, float]] = {
     "decoder_error": _ERROR,
     "open_loop_error": _ERROR,
     "held_state_error": _ERROR,
-    "readout_open_loop_error": _ERROR,
     "reward_r2": _R2,
     "continuation_r2": _R2,
     "critic_error": _FREE,
@@ -121,7 +120,7 @@ def require_reached(at: int | None, last_steps: Sequence[int]) -> None:
         raise InputError(f"--at is {at:,}, and the runs end by step {max(last_steps):,}.")
 
 
-def read_out(names: Sequence[str], rows: Sequence[Document]) -> list[str]:
+def read_out(names: Iterable[str], rows: Sequence[Document]) -> list[str]:
     """The measures, each giving way to its read-out form if any checkpoint needed that."""
     measured = {name for row in rows for name, value in row.items() if value is not None}
     return [read if (read := f"readout_{name}") in measured else name for name in names]
@@ -217,7 +216,7 @@ def _group(label: str, seeds: list[Entry], everyone: Sequence[Entry], names: lis
         steps=sorted({entry.row["step"] for entry in seeds}),
         settings={name: own[name] for name in _differing(everyone) if name in own},
         figures={
-            name: _across_seeds(known, MEASURES.get(name, _FREE))
+            name: _across_seeds(known, MEASURES.get(name.removeprefix("readout_"), _FREE))
             for name, column in columns.items()
             if (known := [figure for figure in column if figure])
         },
