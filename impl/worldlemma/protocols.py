@@ -396,3 +396,5 @@ class Run:
     hardware and what is logged. Runs that differ only in their seeds have equal ones."""
     seed: int | None = None
     """The training's, where the run records it."""
+    plans: bool = False
+    """Whether the trainer acts by planning, so that `returns` are not those of the `policy`."""

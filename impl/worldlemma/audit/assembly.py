@@ -166,6 +166,7 @@ def snapshots_of(run: Run, checkpoints: Sequence[Measured], *, own_replay: bool)
                 settings=run.settings,
                 losses=run.losses,
                 returns=run.returns,
+                plans=run.plans,
                 played_newest=own_replay and measured.step == run.checkpoints[-1].step,
             ),
             measured.source.basis,

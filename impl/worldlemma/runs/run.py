@@ -83,6 +83,7 @@ def open_run(
         late_notes=trainer.late_notes,
         configuration=configuration(trainer.config),
         seed=seed(trainer.config),
+        plans=trainer.plans,
     )
 
 

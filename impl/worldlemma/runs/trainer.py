@@ -122,6 +122,8 @@ class Trainer(ABC):
     """Whether it never discards a checkpoint, so that `watch` has nothing to do."""
     saves_once: ClassVar[bool] = False
     """Whether, unless it is modified, it saves only when training ends."""
+    plans = False
+    """Whether it acts by planning, and not by its policy."""
     assumable: ClassVar[tuple[str, ...]] = ()
     """The settings that the trainer does not save, which a user may therefore supply."""
     name: str

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -12,6 +13,7 @@ from worldlemma.audit.findings.verdict import verdict
 from worldlemma.audit.measures.encoder.layers import Layer, inspect_layers, modules_used
 from worldlemma.audit.measures.estimate import Estimate
 from worldlemma.audit.measures.family import Readings
+from worldlemma.protocols import Returns
 
 LAYER = {
     "name": "conv",
@@ -199,3 +201,18 @@ def test_a_head_that_faintly_but_clearly_senses_an_end_is_not_blamed(recall, els
     """The first is an r2dreamer that balances CartPole for all 500 steps."""
     run = run_of({"terminal_recall": recall, "false_endings": elsewhere})
     assert [finding.kind for finding in diagnose(run).findings] == ["wrong_endings"] * blamed
+
+
+@pytest.mark.parametrize(
+    ("plans", "logged", "blamed"),
+    [(False, -120, True), (True, -120, False), (True, -1200, True), (True, None, True)],
+)
+def test_a_weak_policy_is_no_fault_while_its_planner_gains(plans, logged, blamed):
+    """The second is a TD-MPC2 that has just learned to swing up a pendulum."""
+    imagined = {"imagined_return": -77, "random_return": -71, "actor_edge": -2}
+    (played,) = run_of({"real_return": -1500, "real_random_return": -1150} | imagined)
+    returns = logged and Returns(np.array([0, 1, 2]), np.array([-1300, logged, 0]), "a log")
+    played = replace(played, training=replace(played.training, returns=returns, plans=plans))
+    diagnosis = diagnose([played])
+    assert [finding.kind for finding in diagnosis.findings] == ["harmful_actor"] * blamed
+    assert ("planner gains" in diagnosis.parts[-1].reason) != blamed

@@ -125,11 +125,13 @@ def test_pixels_are_stacked_and_the_planner_is_named(tmp_path):
     interface = model.traits.interface
     assert (interface.observation, interface.frame_stack) == ((64, 64, 9), 3)
     assert "planning" in interface.notes[0]
+    assert open_run(tmp_path).plans
     assert "shifts" in interface.notes[1]
     with pytest.raises(InputError, match="3 frames stacked"):
         model.encode(torch.zeros(1, 3, 64, 64))
     unplanned = load(write(tmp_path, STATES, {"mpc": False})).traits.interface
     assert not any("planning" in note for note in unplanned.notes)
+    assert not open_run(tmp_path).plans
 
 
 def test_a_published_checkpoints_last_digit_is_its_seed(tmp_path):

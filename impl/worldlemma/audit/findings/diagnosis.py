@@ -60,6 +60,8 @@ def _faults(case: Case, learns_later: set[Part]) -> tuple[list[Finding], set[Par
     for finding in _signs(case):
         rule = KINDS[finding.kind]
         young = case.now.training.maturity < rule.needs_maturity or rule.part in learns_later
+        # A planner can play well long before the policy that seeds it does.
+        young = young or (rule.part == "actor" and case.now.planner_gains)
         explained = any(_explains(cause, finding) for cause in found)
         if rule.needs_maturity and young:
             early.add(rule.part)

@@ -139,6 +139,9 @@ def _status(part: Part, snapshot: Snapshot, findings: Sequence[Finding], early: 
         return PartStatus(
             part, "not judged", f"It depends on the faulty {NAMES[causes[0]]}. {reading}"
         )
+    if part == "actor" and snapshot.planner_gains:
+        reason = f"The planner gains, though its policy network shows no skill yet. {reading}"
+        return PartStatus(part, "not judged", reason, too_early=True)
     if early or snapshot.training.maturity < ACTOR_SETTLES:
         return PartStatus(part, "not judged", f"Too early to say. {reading}", too_early=True)
     return PartStatus(part, "not judged", f"Neither clearly skilled nor clearly not. {reading}")

@@ -66,6 +66,16 @@ class Snapshot:
         """The checkpoint's."""
         return self.training.step
 
+    @property
+    def planner_gains(self) -> bool:
+        """Whether it acts by planning, and its logged return has risen or beats random play."""
+        training = self.training
+        if not training.plans or training.returns is None:
+            return False
+        latest = training.returns.values[training.returns.steps <= self.step][-1:]
+        risen = training.trend is not None and training.trend.risen
+        return risen or bool((latest > self["real_random_return"].high).any())
+
     def __getitem__(self, name: str) -> Score:
         figure = self.readings.figures.get(name)
         if not isinstance(figure, Estimate):

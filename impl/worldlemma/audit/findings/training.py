@@ -46,6 +46,8 @@ class Training:
     returns: Returns | None = None
     played_newest: bool = False
     """Whether this is the newest checkpoint, and the experience is the run's own replay."""
+    plans: bool = False
+    """Whether a planner earned the returns, and not the policy."""
 
     @property
     def maturity(self) -> float:

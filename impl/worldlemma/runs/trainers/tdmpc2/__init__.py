@@ -131,6 +131,7 @@ class TDMPC2(Trainer):
 
     def loader(self, checkpoints: Sequence[Saved]) -> Callable[[Path], Encoder]:
         self.notes += self._recipe.notes
+        self.plans = self._recipe.plans
 
         def load(path: Path) -> Encoder:
             from worldlemma.runs.trainers.tdmpc2.weights import translate
