@@ -17,11 +17,11 @@ BLIND = -STEPS / 3
 QUICK = ["steps=700", "warmup=300", "sac.discount=0.5", "sac.initial_temperature=0.02"]
 QUICK += ["sac.learning_rate=3e-3", "sac.hidden=32,32", "sac.batch_size=64", "noise=0.02"]
 QUICK += ["dmbp.first_updates=100", "frames=2", "recurrent.memory_dim=16"]
-QUICK += ["recurrent.length=4", "recurrent.burn_in=2"]
+QUICK += ["recurrent.length=4", "recurrent.burn_in=2", "recurrent.learning_rate=0.01"]
 
 
-def final_return(task, method, folder, device):
-    config = agents.configure(task_id(task), overrides=QUICK, method=method)
+def final_return(task, method, folder, device, *overrides):
+    config = agents.configure(task_id(task), overrides=[*QUICK, *overrides], method=method)
     return agents.train(config, folder, device=device).returns[-1]
 
 
@@ -31,8 +31,9 @@ def test_each_method_solves_a_task_that_needs_no_memory(method, tmp_path, device
 
 
 def test_a_stack_and_a_recurrent_sac_remember_what_raw_observations_cannot(tmp_path, device):
-    for method in ("stack", "recurrent"):
-        assert final_return("Recall", method, tmp_path / method, device) > 0.15 * BLIND
+    assert final_return("Recall", "stack", tmp_path / "stack", device) > 0.15 * BLIND
+    longer = "steps=1000", "sac.policy_rate=0.1"  # it has to learn what a stack is given
+    assert final_return("Recall", "recurrent", tmp_path / "lstm", device, *longer) > 0.15 * BLIND
     # Only the first step in five can be answered from the present cue.
     assert final_return("Recall", "raw", tmp_path / "raw", device) < 0.7 * BLIND
 
@@ -51,7 +52,7 @@ def test_values_stop_at_termination_and_not_at_a_time_limit(task, value, device)
 def test_dmbp_denoises_better_than_shrinking_each_channel(device):
     rollouts = envs.random_rollouts("LinearGaussian", episodes=50, noise=0.5)
     episodes = [Episode(r.observations, r.actions[:-1], r.rewards[:-1], False) for r in rollouts]
-    config = agents.configure("LinearGaussian", noise=0.5, overrides=["dmbp.first_updates=300"])
+    config = agents.configure("LinearGaussian", noise=0.5, overrides=["dmbp.first_updates=450"])
     dmbp = DMBP(2, 2, config, torch.device(device))
     dmbp.learn(episodes[:30], None)
     clean = np.array([rollout.clean_observations for rollout in rollouts[30:]])
