@@ -8,9 +8,10 @@ from properties.mathematics.agents import textbook
 from properties.mathematics.agents.textbook import ACTIONS, CPU, FEATURES, SIZE, close, configured
 from worldlemma import InputError
 from worldlemma.agents.agent import Agent, DivergenceError
-from worldlemma.agents.baselines.dmbp import DMBP
+from worldlemma.agents.baselines.dmbp import DMBP, CleanDMBP
 from worldlemma.agents.interaction import Spaces
 from worldlemma.agents.sac.losses import squashed_normal
+from worldlemma.agents.sac.perceptrons import Perceptrons, perceptron
 from worldlemma.csr import Episode
 from worldlemma.csr.filter.health import spread_and_rank
 
@@ -88,3 +89,20 @@ def test_dbc_explores_by_its_learning_encoder_and_is_judged_by_the_average():
 def test_dmbp_lets_an_episodes_first_observation_stand():
     dmbp, first = DMBP(2, 1, configured("dmbp.history=3"), CPU), torch.tensor(SEEN[0])
     assert torch.equal(dmbp.advance(None, first, first[:, :1])[1], torch.cat([first] * 3, 1))
+
+
+def test_the_published_dmbp_trains_its_policy_on_the_latest_clean_states():
+    states, memory = CleanDMBP(2, 1, configured("dmbp.frames=3"), CPU).in_training(), None
+    for t, frames in enumerate([(0, 0, 0), (1, 0, 0), (2, 1, 0)]):
+        features, memory = states.advance(memory, torch.tensor(SEEN[t]), torch.zeros(4, 1))
+        np.testing.assert_array_equal(features, np.hstack(SEEN[list(frames)]))
+    assert states.feature_dim == 6
+
+
+def test_weights_start_uniform_within_one_over_the_root_of_the_fan_in():
+    sizes, generator = (3, 7, 2), torch.Generator().manual_seed(0)
+    twin = generator.clone_state()
+    both = Perceptrons(sizes, count=2, normalised=False, generator=generator, device=CPU)
+    tensors = [*both.layers[0], *both.layers[1], *perceptron(sizes, generator).parameters()]
+    for tensor, fan_in in zip(tensors, (3, 3, 7, 7) * 2, strict=True):
+        close(tensor.detach(), (2 * torch.rand(tensor.shape, generator=twin) - 1) / fan_in**0.5)

@@ -327,3 +327,17 @@ def test_norms_are_withheld_if_lanczos_does_not_converge(monkeypatch):
     figures, _ = jacobians_measures(linear(gaussian(50, 60)), gaussian(9, 60))
     assert all("converge" in figures[name].reason for name in ("sigma_max", "stable_rank"))
     assert figures["condition"].value > 1
+
+
+@pytest.mark.parametrize(("error", "exact"), [(1e-5, True), (0.02, False)])
+def test_a_second_derivative_is_trusted_only_if_it_is_the_transpose_of_the_first(error, exact):
+    """This identity's backward pass is right, and the derivative of that pass is off by `error`."""
+
+    class Slanted(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda _, slope: slope + error * (slope - slope.detach()))
+
+    before = torch.get_rng_state()
+    _, notes = jacobians_measures(Slanted.apply, gaussian(9, 20, dtype=DOUBLE))
+    assert bool(notes) != exact
+    assert torch.equal(torch.get_rng_state(), before)  # every draw is from the measure's generator

@@ -307,3 +307,9 @@ STILL = replace(CLIPS, observations=0 * CLIPS.observations)
 def test_what_cannot_be_measured_has_its_reason_and_no_number(family, name, changes, replay, words):
     reason = refusal(family, examine(agent(**changes), replay), name)
     assert words in reason if words else not reason
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_random_choice_includes_the_actions_that_were_never_taken(size):
+    drawn = random_actions(torch.eye(size)[[0, 0]], 40, torch.Generator().manual_seed(0))
+    assert torch.equal(drawn.unique(dim=0), torch.eye(size).flip(0))

@@ -5,6 +5,7 @@ from dataclasses import asdict, is_dataclass
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from properties.mathematics.bisimulation.instances import garnet
 from worldlemma import InputError
@@ -84,3 +85,29 @@ def test_the_learned_bound_adds_its_terms_and_the_solvers_own_errors(c_r):
     total = 6 + apart.max() + modelled.error_bound + 2 * through_the_model / 0.15
     assert (found.diameter, found.learning_error, found.errors) == (6, apart.max(), errors)
     assert math.isclose(found.bound, total / (c_r * 0.2), rel_tol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [(TRUE, MODEL), (MODEL, TRUE), (TRUE, bi.as_mdp(P, LAWS[::-1], reward_values=VALUES + 1))],
+)
+def test_the_reward_error_is_the_largest_distance_between_the_laws(pair):
+    def law(mdp, where):
+        if mdp.reward_laws is None:
+            return [mdp.rewards[where]], [1]
+        return mdp.reward_laws.values, mdp.reward_laws.probabilities[where]
+
+    laws = [[law(mdp, where) for mdp in pair] for where in np.ndindex(4, 2)]
+    expected = max(stats.wasserstein_distance(x, y, a, b) for (x, a), (y, b) in laws)
+    assert bi.model_errors(*pair, D).reward == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-20, -1e9])
+def test_the_optimal_policy_looks_ahead_in_every_state_and_takes_the_first_of_a_tie(scale):
+    moves, paid = garnet(6, 3, 2, seed=2)
+    moves, paid = moves[:, [0, 1, 2, 1]], scale * paid[:, [0, 1, 2, 1]]
+    values = np.zeros(6)
+    for _ in range(400):
+        values = (q := paid + 0.9 * moves @ values).max(1)
+    assert (q.argmax(1) != paid.argmax(1)).any()
+    assert bi.optimal_policy(moves, paid, gamma=0.9).tolist() == q.argmax(1).tolist()

@@ -414,3 +414,32 @@ def test_evidence_that_the_noise_has_fallen_outlives_an_episode():
         None,
         True,
     )
+
+
+def test_an_exact_channel_that_is_predicted_perfectly_costs_the_log_of_its_precision():
+    model = copy.deepcopy(fitted()[0])
+    for weight in model.exact_model.parameters():
+        weight.data.zero_()
+    still = np.where([True, False] * 2, READINGS, READINGS[0])
+    close(model.losses(batch_of(still, T), torch.Generator())["exact"].item(), 2 * np.log(0.02))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"denoise_observations": False}, {"noise_std": (0.0,) * 4}, {"obs_dim": 80}],
+    ids=str,
+)
+def test_without_a_linear_path_or_any_noise_there_is_nothing_to_identify(options):
+    settings = {"noise_std": (0.3,) * options.get("obs_dim", 4)} | OPTIONS | options
+    seen = np.tile(TRAINING.observations, settings["obs_dim"] // 4)
+    model, episodes = (
+        corrected.CorrectedModel(Settings(**settings)),
+        [Episode(seen, *TRAINING[1:3])],
+    )
+    model.calibrate(episodes)
+    model.identify(episodes)
+    assert model.kalman is None or not model.kalman.gains.any()
+    given = seen[None, :3], TRAINING.actions[None, :3], np.ones((1, 3))
+    with torch.no_grad():
+        found = model(torch.zeros(1, sum(model.state_sizes)), *map(torch.tensor, given)).denoised
+    assert np.allclose(found[0], seen[:3]) == ("obs_dim" not in options)
