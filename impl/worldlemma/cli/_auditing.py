@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +13,8 @@ from worldlemma._core.errors import InputError
 
 if TYPE_CHECKING:
     from worldlemma.protocols import Run
+
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # PyYAML takes 1e-3 for text
 
 Frames = Annotated[
     Path | None,
@@ -58,7 +61,7 @@ def keywords(option: str, pairs: Iterable[str] | None) -> dict[str, Any]:
     for pair in pairs or ():
         key, _, value = pair.partition("=")
         try:
-            found[key] = yaml.safe_load(value)
+            found[key] = float(value) if _EXPONENT.fullmatch(value) else yaml.safe_load(value)
         except (yaml.YAMLError, ValueError, RecursionError):  # ValueError: an impossible date
             found[key] = None
         if found[key] is None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -13,8 +14,10 @@ from torch.distributions import Normal
 import worldlemma as wl
 from properties.product.audit import drift
 from worldlemma.audit.playing.environment import Environment
+from worldlemma.audit.playing.observations import channels_last
 from worldlemma.audit.playing.stage import Stage
 from worldlemma.audit.report.page import render_page
+from worldlemma.cli._auditing import keywords
 from worldlemma.cli.demo import PAIR
 from worldlemma.protocols import ActionPart, Interface, Traits
 
@@ -153,6 +156,52 @@ def test_discrete_actions_keep_their_offset_and_a_time_limit_is_not_terminal():
     stage.reset(0)
     arrival = stage.step(np.float32([0, 1, 0, 0, 1]))
     assert (env.taken[0].tolist(), arrival.last, arrival.terminal) == ([6, 1], True, False)
+
+
+def test_odd_bounds_and_soft_choices_give_the_action_that_was_meant():
+    most = np.finfo(np.float32).max
+    for space, action, meant in (
+        (spaces.Box(-most, most, (1,)), [0.5], [0.5]),
+        (spaces.Box(-2, 2, (2,), int), [0.9, -0.9], [2, -2]),
+        (spaces.Discrete(3), [0, 0.99999994, 0], 1),
+        (spaces.MultiDiscrete([2, 2]), [1.5, 7, 0.6, 0.4], [1, 0]),
+    ):
+        stage, env = staged(box(7), space, observation=(7,))
+        stage.reset(0)
+        stage.step(np.float32(action))
+        assert env.taken[0].tolist() == meant
+
+
+def test_frames_of_floats_are_frames():
+    env = Counter(spaces.Box(0, 1, (3, 7, 7)), spaces.Discrete(2))
+    for interface, white in ((None, 1), (Interface(observation=(7, 7, 3)), 255)):
+        env.taken.clear()
+        stage = Stage(Environment.of(lambda: env, {}), Traits(interface=interface), None)
+        stage.reset(0)
+        frame = stage.step(np.float32([1, 0])).observation
+        assert (frame.shape, frame.max()) == ((7, 7, 3), white)
+
+
+@pytest.mark.parametrize("shape", [(7, 7, 20), (8, 8, 17), (84, 84, 4), (6, 6, 6), (30, 40, 3)])
+def test_the_channels_are_found_on_either_side(shape):
+    frame = np.zeros(shape)
+    assert channels_last(frame).shape == channels_last(frame.transpose(2, 0, 1)).shape == shape
+
+
+def test_functions_that_differ_only_in_their_values_are_other_environments():
+    def closure(limit):
+        return lambda: gymnasium.make("CartPole-v1", max_episode_steps=limit)
+
+    def bound(limit):
+        return partial(gymnasium.make, "CartPole-v1", max_episode_steps=limit)
+
+    for maker in (closure, bound):
+        a, b, again = (Environment.of(maker(limit), {}).identity for limit in (5, 9, 5))
+        assert a == again != b
+
+
+def test_an_option_may_have_an_exponent():
+    assert keywords("--env-option", ["a=1e-3", "b='1e-3'"]) == {"a": 0.001, "b": "1e-3"}
 
 
 def test_frames_are_shrunk_made_grey_and_stacked_oldest_first():

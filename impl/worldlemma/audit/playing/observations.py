@@ -71,9 +71,22 @@ class Sight:
                 continue
             if isinstance(own, spaces.Box) and own.dtype == np.uint8 and len(own.shape) > 1:
                 frames[key] = channels_last(np.asarray(value, np.uint8))
+            elif isinstance(own, spaces.Box) and self._is_picture(own):
+                frames[key] = channels_last(self._as_pixels(np.asarray(value, np.float32), own))
             elif own.is_np_flattenable:
                 vectors[key] = np.asarray(spaces.flatten(own, value), np.float32)
         return frames, vectors
+
+    def _is_picture(self, space: spaces.Box) -> bool:
+        """Of other numbers than bytes. An agent that is known to take frames needs their scale."""
+        if len(space.shape) < 3 or (self._wanted and len(self._wanted.observation) == 1):
+            return False
+        return self._wanted is None or (space.low.min() == 0 and space.high.max() in (1, 255))
+
+    def _as_pixels(self, values: Array, space: spaces.Box) -> Array:
+        if self._wanted is None:
+            return values
+        return np.asarray((values * 255 / space.high.max()).round().clip(0, 255), np.uint8)
 
     def _vector(self, shown: dict[str, Array], wanted: Interface) -> Array:
         keys, size = self._traits.extra_keys, wanted.extras
@@ -164,4 +177,7 @@ def channels_last(frame: Array) -> Array:
         return frame[..., None]
     if frame.ndim == 4:
         return np.concatenate([channels_last(each) for each in frame], -1)
-    return np.moveaxis(frame, 0, -1) if frame.shape[2] > max(_MOST_COLOURS, len(frame)) else frame
+    first, middle, last = frame.shape
+    if (first == middle) != (middle == last) and middle > _MOST_COLOURS:  # square, and any depth
+        return frame if first == middle else np.moveaxis(frame, 0, -1)
+    return np.moveaxis(frame, 0, -1) if last > max(_MOST_COLOURS, first) else frame

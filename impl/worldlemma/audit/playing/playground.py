@@ -61,7 +61,7 @@ class Playground:
         self.name = self._environment.name
         with self._stages(1) as (stage,):
             self._try(agent, stage)
-            self.notes = [*stage.notes, *notes_on(agent)]
+            self.notes, self.repeat = [*stage.notes, *notes_on(agent)], stage.repeat
 
     def play(self, checkpoint: Checkpoint, agent: object) -> Play:
         """Of that checkpoint's `agent`. One that cannot act is judged on the random play alone."""

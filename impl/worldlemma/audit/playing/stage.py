@@ -18,6 +18,7 @@ from worldlemma.protocols import ActionPart, Interface, Traits
 
 LONGEST_EPISODE = 27_000
 """Actions, where nothing else sets a limit. It is Atari's usual one."""
+_NO_BOUND = 1e30  # people write the largest float where they mean none
 
 
 class Arrival(NamedTuple):
@@ -35,6 +36,9 @@ class Stage:
 
     Args:
         action_repeat: In place of the agent's own.
+
+    Attributes:
+        repeat: The environment's steps for each action.
     """
 
     def __init__(self, environment: Environment, traits: Traits, action_repeat: int | None) -> None:
@@ -43,7 +47,7 @@ class Stage:
         self._wanted = traits.interface or Interface(observation=(), unit_actions=False)
         skip = self._env.spec.kwargs.get("frameskip") if self._env.spec else None
         own = self._wanted.action_repeat // (skip if isinstance(skip, int) else 1)
-        self._repeat = action_repeat or max(own, 1)
+        self.repeat = action_repeat or max(own, 1)
         with self._explained():
             self.parts = action_parts(self._env.action_space)
             if self._wanted.actions and _merged(self._wanted.actions) != _merged(self.parts):
@@ -56,8 +60,8 @@ class Stage:
     @property
     def notes(self) -> list[str]:
         """What stands between the agent and the environment."""
-        repeat = f"Each action is repeated for {counted(self._repeat, 'step')} of the environment."
-        return [*self._wanted.notes, *[repeat] * (self._repeat > 1), *self._sight.notes]
+        repeat = f"Each action is repeated for {counted(self.repeat, 'step')} of the environment."
+        return [*self._wanted.notes, *[repeat] * (self.repeat > 1), *self._sight.notes]
 
     def reset(self, seed: int) -> Arrival:
         self._steps = 0
@@ -67,7 +71,7 @@ class Stage:
     def step(self, action: Array) -> Arrival:
         total, self._steps = 0.0, self._steps + 1
         with self._explained():
-            for _ in range(self._repeat):
+            for _ in range(self.repeat):
                 seen, reward, terminal, cut, _ = self._env.step(self._decoded(action))
                 total += float(reward)
                 if terminal or cut:
@@ -93,8 +97,11 @@ class Stage:
     def _decoded(self, action: Array) -> Any:
         space = self._env.action_space
         if not isinstance(space, spaces.Box):
-            return spaces.unflatten(space, action.astype(np.int64))
+            parts = np.split(action, np.cumsum([part.size for part in self.parts[:-1]], dtype=int))
+            chosen = np.concatenate([np.arange(len(part)) == part.argmax() for part in parts])
+            return spaces.unflatten(space, chosen)
         values = _stretched(action, space) if self._wanted.unit_actions else action
+        values = values if np.issubdtype(space.dtype, np.floating) else values.round()
         return values.reshape(space.shape).clip(space.low, space.high).astype(space.dtype)
 
     @contextmanager
@@ -120,8 +127,10 @@ def action_parts(space: spaces.Space[Any]) -> tuple[ActionPart, ...]:
 
 def _stretched(unit: Array, space: spaces.Box) -> Array:
     """From [-1, 1] to the bounds, where it has them."""
+    low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
     bounded = (space.bounded_below & space.bounded_above).ravel()
-    low, high = np.where(bounded, space.low.ravel(), -1), np.where(bounded, space.high.ravel(), 1)
+    bounded &= np.maximum(-low, high) < _NO_BOUND
+    low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
     return np.where(bounded, low + (unit.clip(-1, 1) + 1) / 2 * (high - low), unit)
 
 
