@@ -45,6 +45,16 @@ class Follower:
             if entry["reason"] not in told:
                 yield wrapped([(0, 2, f"Not audited: {entry['reason']}")])
 
+    @property
+    def newest(self) -> str | None:
+        """The digest of the newest checkpoint that has been audited."""
+        return str(self.document["checkpoints"][-1]["source"]["sha256"]) if self.document else None
+
+    @property
+    def behind(self) -> bool:
+        """Whether a newer one could not be read, as while the trainer is saving it."""
+        return bool(self.document and any(x["newest"] for x in self.document["unreadable"]))
+
     def persisting(self, kinds: set[str], patience: int) -> list[str]:
         """Those of the `kinds` that each of the newest `patience` checkpoints has."""
         rows = self.document["checkpoints"] if self.document else []

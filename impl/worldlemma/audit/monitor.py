@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
+import math
 import random
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -27,7 +29,7 @@ from worldlemma.audit.measuring import Conditions
 from worldlemma.audit.news import scalars
 from worldlemma.audit.options import Options, StrPath
 from worldlemma.audit.report.notebook import Result, report_html
-from worldlemma.audit.report.outputs import guard_results, write_outputs
+from worldlemma.audit.report.outputs import OtherResultError, guard_results, write_outputs
 from worldlemma.audit.results import Measured, Source
 from worldlemma.audit.steps import Steps
 from worldlemma.protocols import Checkpoint, Replay, Returns, Run, Setting
@@ -91,13 +93,18 @@ class Monitor:
         self._agent, self._replay, self._rate = agent, replay, learning_rate
         self._out = None if out is None else Path(out).expanduser()
         if self._out is not None:
-            guard_results(self._out, [], overwrite=overwrite)
+            try:
+                guard_results(self._out, [], overwrite=overwrite)
+            except OtherResultError:
+                raise InputError(
+                    f"{out} already holds a report. Choose another folder, or pass overwrite=True."
+                ) from None
         self._steps = Steps(action_space, capacity, seed)
         self._frames: FrameSet | None = None
         self._measured: list[Measured] = []
         self._returns: list[tuple[int, float]] = []
         self._unplaced: list[tuple[int, float]] = []
-        self._counted, self._standing = 0, set[str]()
+        self._counted, self._standing, self._doubts = 0, set[str](), set[str]()
 
     def add(
         self,
@@ -113,6 +120,8 @@ class Monitor:
     ) -> None:
         """Copy one step of one environment, in the units that the agent takes and gives.
 
+        Images of bytes are the exception: the agent is given them as floats in [0, 1].
+
         Args:
             next_observation: Where the step led. At an episode's end that is its last, and not
                 the first of the next.
@@ -120,10 +129,11 @@ class Monitor:
             episode_return: At an episode's end, its true return if the rewards are rescaled.
         """
         transition = observation, action, reward, next_observation
-        score = self._steps.add(env, transition, bool(terminated), bool(truncated))
+        score = self._steps.add(env, transition, terminated, truncated)
         if score is not None:
             score = score if episode_return is None else float(episode_return)
-            self._unplaced.append((self._steps.count, score))
+            if math.isfinite(score):  # any other is a finding of the experience
+                self._unplaced.append((self._steps.count, score))
 
     def check(self, step: int, *, updates: int | None) -> Check:
         """Measure the agent as it is now.
@@ -166,10 +176,14 @@ class Monitor:
             raise InputError(
                 "The monitor has no experience. Call `add` at each step, or give `replay`."
             )
-        replay = self._replay or self._steps.recording.replay()
+        replay = self._steps.recording.replay() if self._replay is None else self._replay
         if self._frames is None or len(self._frames.observations) < count:
-            self._frames = FrameSet.draw(replay, count, seed, scattered=True)
-        return self._frames.with_sample(replay, count, seed)
+            self._frames = _finite(FrameSet.draw(replay, count, seed, scattered=True))
+        doubts = tuple(self._steps.doubts())
+        for doubt in sorted(set(doubts) - self._doubts):
+            logging.getLogger("worldlemma").warning(doubt)
+        self._doubts.update(doubts)
+        return replace(self._frames.with_sample(replay, count, seed), notes=doubts)
 
     def _device(self) -> torch.device:
         if self._options.device is not None:
@@ -193,6 +207,16 @@ class Monitor:
         return Run(
             Path(), "monitor", (checkpoint,), returns=returns, settings={"learning_rate": rate}
         )
+
+
+def _finite(drawn: FrameSet) -> FrameSet:
+    """Without the encoder's frames that hold NaN. The sample keeps them, and makes a finding."""
+    frames = drawn.observations
+    kept = np.isfinite(frames.reshape(len(frames), -1)).all(1)
+    if kept.sum() < min(2, len(kept)):
+        raise InputError("The observations hold NaN or infinity, at nearly every step.")
+    extras = None if drawn.extras is None else drawn.extras[kept]
+    return replace(drawn, frames=frames[kept], extras=extras)
 
 
 @contextmanager

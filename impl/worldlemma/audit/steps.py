@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,8 @@ from worldlemma.runs.recording import Recording
 
 Array = NDArray[Any]
 
+_FEWEST_SIGNS = 3
+
 
 @dataclass
 class _Latest:
@@ -27,6 +30,8 @@ class _Latest:
     reward: float
     score: float
     ended: bool = False
+    moved: bool = False
+    """Whether the step that led here changed the observation."""
 
 
 class Steps:
@@ -40,22 +45,36 @@ class Steps:
         self.recording, self.count = Recording(capacity, seed), 0
         self._space, self._latest = action_space, dict[Hashable, _Latest]()
         self._shapes: tuple[tuple[int, ...], ...] = ()
+        self._joins = Counter[str]()
+
+    def doubts(self) -> Iterator[str]:
+        """Signs that the steps were not added as they happened. Each may have an innocent cause."""
+        if self._joins["replaced"] >= max(_FEWEST_SIGNS, self._joins["restarted"]):
+            yield (
+                "Episodes end on the observation that the next one starts from. If the environment "
+                "resets within that step, give the monitor the true last one, such as "
+                'info["final_obs"]. Until then, sound parts may be found faulty.'
+            )
+        if self._joins["broken"] >= max(_FEWEST_SIGNS, self.count / 2):
+            yield (
+                "Most steps do not start from the observation that the one before led to, so each "
+                "is taken for an episode. With several environments, say which took it with `env`."
+            )
 
     def add(
         self,
         env: Hashable,
         transition: tuple[Any, Any, Any, Any],
-        terminated: bool,
-        truncated: bool,
+        terminated: Any,
+        truncated: Any,
     ) -> float | None:
         """Record an observation, action, reward and next observation. At an end, the return."""
         before, after = _observation(transition[0]), _observation(transition[3])
-        action, reward = self._action(transition[1]), _numbers(transition[2], "reward")
-        if reward.size != 1:
-            raise InputError(
-                f"The reward has the shape {reward.shape}. Add the step of one environment at a "
-                "time, with env=0, env=1 and so on."
-            )
+        reward, terminated = _one(transition[2], "reward"), bool(_one(terminated, "`terminated`"))
+        ended, action = (
+            bool(_one(truncated, "`truncated`")) or terminated,
+            self._action(transition[1]),
+        )
         self._shapes = self._shapes or (before.shape, before.shape, action.shape)
         if (shapes := (before.shape, after.shape, action.shape)) != self._shapes:
             raise InputError(
@@ -64,10 +83,13 @@ class Steps:
             )
         latest = self._latest.get(env)
         follows = latest is not None and np.array_equal(latest.observation, before, equal_nan=True)
-        if latest is not None and latest.ended and follows and not reward.item():
+        if latest is not None and latest.ended and follows and not reward:
             del self._latest[env]  # a vector environment spends this step on its reset
             return None
-        if latest is not None and not latest.ended:
+        if latest is not None and latest.ended:
+            self._joins["replaced" if follows and latest.moved else "restarted"] += 1
+        elif latest is not None:
+            self._joins["broken"] += not follows
             self.recording.add(
                 env, latest.observation, latest.action, latest.reward, last=not follows
             )
@@ -75,10 +97,10 @@ class Steps:
             latest = _Latest(before, np.zeros_like(action), 0.0, 0.0)
             self.recording.add(env, before, latest.action, first=True)
         self.count += 1
-        earned, ended = float(reward.item()), terminated or truncated
-        self._latest[env] = _Latest(after, action, earned, latest.score + earned, ended)
+        moved = ended and not np.array_equal(before, after, equal_nan=True)
+        self._latest[env] = _Latest(after, action, reward, latest.score + reward, ended, moved)
         if ended:
-            self.recording.add(env, after, action, earned, terminal=terminated, last=True)
+            self.recording.add(env, after, action, reward, terminal=terminated, last=True)
         return self._latest[env].score if ended else None
 
     def _action(self, given: Any) -> Array:
@@ -92,6 +114,15 @@ class Steps:
         elif space is None and values.dtype.kind != "f":
             raise InputError("The action is an integer. Give the monitor the `action_space`.")
         return values.astype(np.float32).ravel()
+
+
+def _one(given: Any, name: str) -> float:
+    if (values := _numbers(given, name)).size != 1:
+        raise InputError(
+            f"The {name} has the shape {values.shape}. Add the step of one environment at a time, "
+            "with env=0, env=1 and so on."
+        )
+    return float(values.item())
 
 
 def _numbers(given: Any, name: str) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -24,7 +25,7 @@ from worldlemma.runs.trainer import files, stamp
 from worldlemma.runs.trainers import detect
 
 _RETRY_SECONDS = 60
-"""A trainer may write its replay some time after the checkpoint."""
+"""A trainer may write its replay, or finish its save, some time after the weights."""
 
 
 class Vigil:
@@ -52,9 +53,12 @@ class Vigil:
         self._follower = Follower(out, options)
 
     def audit(self) -> None:
-        """Bring the report up to date. A finding that `--fail-on` names ends the command."""
+        """Bring the report up to date."""
         for text in self._follower.update(self._opener()):
             print(text, flush=True)
+
+    def end_on_a_fault(self) -> None:
+        """End the command, if the newest checkpoints have a finding that `--fail-on` names."""
         if found := self._follower.persisting(self._fatal, self._patience):
             raise fail_with(f"found {', '.join(found)}")
 
@@ -70,27 +74,44 @@ class Vigil:
         with ThreadPoolExecutor(1) as thread:
             keeping = thread.submit(keep_looking, look())
             print(f"The report will be kept current at {self._out / 'report.html'}.", flush=True)
+            if found := self._follower.persisting(self._fatal, self._patience):
+                print(
+                    f"The last audit found {', '.join(found)}. The next checkpoint decides.",
+                    flush=True,
+                )
             try:
                 self._audit_changes(lambda: keeping.done() and keeping.result(), interval)
             finally:
                 stopped.set()
 
     def _audit_changes(self, raise_any_failure: Callable[[], object], interval: float) -> None:
+        """A checkpoint that an earlier watcher judged ends nothing: the run may be mended since."""
         audited: object = []
-        said, retry = set[str](), float("inf")
+        said, judged, retry, wait = set[str](), self._follower.newest, float("inf"), _RETRY_SECONDS
         while True:
             raise_any_failure()
             if (saves := self._saves()) and (saves != audited or time.monotonic() > retry):
+                wait = 2 * wait if saves == audited else _RETRY_SECONDS
                 audited, retry = saves, float("inf")
                 try:
                     self.audit()
-                except (Misfit, OtherResultError):
+                except (Misfit, OtherResultError, BrokenPipeError):
                     raise
                 except InputError as error:
                     retry = time.monotonic() + _RETRY_SECONDS
                     if str(error) not in said:
                         said.add(str(error))
                         print(f"Not audited yet. {error}", flush=True)
+                except Exception:  # such as a lack of memory, which must lose no checkpoint
+                    traceback.print_exc()
+                    print(
+                        "The audit failed, and is tried again at the next checkpoint.", flush=True
+                    )
+                else:
+                    if self._follower.newest != judged:
+                        self.end_on_a_fault()
+                    if self._follower.behind:
+                        retry = time.monotonic() + wait
             time.sleep(interval)
 
     def _saves(self) -> list[tuple[Path, tuple[int, int]]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import traceback
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -97,10 +98,16 @@ def watch(
         if once:
             look()
             vigil.audit()
+            vigil.end_on_a_fault()
         else:
             vigil.keep(look, interval)
     except KeyboardInterrupt:
         print("Stopped watching.")
+    except Exception as error:
+        if not fail_on or isinstance(error, InputError | typer.Exit):
+            raise
+        traceback.print_exc()
+        raise typer.Exit(3) from None  # Python's own 1 would have a job script stop the trainer
 
 
 def _look(folder: Path, keeper: Keeper, said: set[str], *, once: bool, auditing: bool) -> bool:

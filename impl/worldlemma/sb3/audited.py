@@ -30,6 +30,7 @@ from torch.distributions import (
 )
 
 from worldlemma._core.errors import InputError
+from worldlemma.audit.measures.modules import unwrapped
 from worldlemma.dreamer.policy import Joined
 from worldlemma.protocols import Trace, Traits
 
@@ -48,7 +49,7 @@ class Audited(nn.Module):
 
     def __init__(self, model: BaseAlgorithm) -> None:
         super().__init__()
-        policy, self._space = model.policy, model.observation_space
+        policy, self._space = unwrapped(model.policy), model.observation_space
         known = ActorCriticPolicy, SACPolicy, TD3Policy, DQNPolicy
         if not isinstance(policy, known) or hasattr(policy, "lstm_actor"):
             raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
@@ -11,6 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from worldlemma._core.errors import InputError
 from worldlemma.audit.findings.catalogue import parse_kinds
+from worldlemma.audit.measures.modules import unwrapped
 from worldlemma.audit.monitor import Check, Monitor
 from worldlemma.audit.report.terminal import finding_lines, wrapped
 from worldlemma.sb3.audited import Audited
@@ -22,7 +24,7 @@ class AuditCallback(BaseCallback):
     """Checks the model with a `worldlemma.Monitor`, on the steps that it collects.
 
     The scalars go to the model's logger, and each new finding is printed once. The model learns
-    exactly as it would without.
+    exactly as it would without, so a check that cannot be made is a warning and no error.
 
     Args:
         every: Steps between checks. There is one more when learning ends.
@@ -52,9 +54,10 @@ class AuditCallback(BaseCallback):
 
     def _on_training_start(self) -> None:
         """A model that goes on learning keeps its monitor, also when its steps count from 0."""
-        if self._audited is None or self._audited.net is not self.model.policy:
+        if self._audited is None or self._audited.net is not unwrapped(self.model.policy):
             self._audited, self.check = Audited(self.model), None
-            options = {"learning_rate": self.model.lr_schedule(1.0), **self._options}
+            peak = max(self.model.lr_schedule(n / 100) for n in range(100, 0, -1))  # of a warm-up
+            options = {"learning_rate": peak, **self._options}
             self._monitor = Monitor(self._audited, self.model.action_space, **options)
         self._due = self.model.num_timesteps + self._every
         self._offset = max(0, self.check.step - self.model.num_timesteps) if self.check else 0
@@ -80,22 +83,27 @@ class AuditCallback(BaseCallback):
         if self.num_timesteps < self._due:
             return True
         self._due += self._every * (1 + (self.num_timesteps - self._due) // self._every)
-        return not any(finding.kind in self._fatal for finding in self._run_check().findings)
+        return not self._fatal & self._run_check()
 
     def _on_training_end(self) -> None:
         if self.check is None or self.check.step < self.num_timesteps + self._offset:
             self._run_check()
-            self.logger.dump(self.num_timesteps)
 
-    def _run_check(self) -> Check:
+    def _run_check(self) -> set[str]:
+        """The kinds that it finds."""
         step = self.num_timesteps + self._offset
-        self.check = check = self._monitor.check(step, updates=self._updates())
+        try:
+            self.check = check = self._monitor.check(step, updates=self._updates())
+        except InputError as error:
+            logging.getLogger("worldlemma").warning("Step %d is not audited. %s", step, error)
+            return set()
         for name, value in check.scalars.items():
             self.logger.record(name, value, exclude=() if name == "audit/findings" else _TEXT)
+        self.logger.dump(self.num_timesteps)  # the model's own next one may never come
         for finding in check.new if self.verbose else ():
             heading = f"Step {step:,}, {finding.part}: {finding.kind.replace('_', ' ')}"
             print(wrapped(finding_lines(heading, asdict(finding))), flush=True)
-        return check
+        return {finding.kind for finding in check.findings}
 
     def _updates(self) -> int:
         """PPO's own count is of epochs, so ask the optimisers."""

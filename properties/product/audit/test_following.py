@@ -1,5 +1,7 @@
 """`watch --audit` on a run that is still growing."""
 
+import dataclasses
+import importlib
 import shutil
 import threading
 import time
@@ -81,6 +83,32 @@ def test_checkpoints_are_kept_while_an_audit_is_under_way(tmp_path, command, mon
     result = command("watch", run, "--audit", tmp_path / "out", "--interval", 0.2)
     assert (result.status, threading.active_count()) == (0, threads)
     assert len(open_run(run).checkpoints) == 1
+
+
+def test_only_a_new_checkpoints_fault_ends_a_watcher(tmp_path, command, monkeypatch):
+    """Its save is finished after its weights are, and the first audit of it crashes."""
+    bad, arrays = drift.agent(predict_reward=lambda state: 0 * state[:, 0]), drift.experience(2500)
+    old, new = (drift.run_of(tmp_path, *[bad] * count, arrays=arrays) for count in (1, 2))
+    saving = dataclasses.replace(old, unreadable=((new.checkpoints[1].path, "It is not done."),))
+    runs, saves = iter([old, old, MemoryError(), saving, new]), iter(["a", "b", "c", "c"])
+
+    def opener(*_):
+        if isinstance(run := next(runs), Exception):
+            raise run
+        return run
+
+    watch = importlib.import_module("worldlemma.cli.watch")
+    monkeypatch.setattr(watch, "open_given", opener)
+    monkeypatch.setattr(watch, "_look", lambda *_, **__: False)
+    monkeypatch.setattr("worldlemma.cli._following.Vigil._saves", lambda _: next(saves))
+    monkeypatch.setattr("worldlemma.cli._following._RETRY_SECONDS", 0)
+    given = "watch", tmp_path, "--audit", tmp_path / "out", "--fail-on=reward", "--frame-count=64"
+    assert command(*given, "--once").status == 1
+    result = command(*given, "--interval", 0.001)
+    assert (result.status, "MemoryError" in result.err) == (1, True)
+    said = ["next checkpoint decides", "audit failed", "not done", "Step 2k: 1 finding"]
+    assert sorted(said, key=result.out.index) == said
+    assert command(*given, "--once").status == 3  # a crash, since there is no run left
 
 
 @pytest.mark.parametrize(

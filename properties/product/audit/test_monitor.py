@@ -123,6 +123,49 @@ def test_a_step_that_cannot_be_recorded_is_refused(step, words):
         monitor.check(1, updates=0)
 
 
+def test_the_flags_of_a_vector_environment_are_refused_with_the_way_out():
+    rows, flags = np.zeros((2, 1)), np.zeros(2, bool)
+    with pytest.raises(wl.InputError, match="one environment at a time"):
+        wl.Monitor(torch.tanh).add(rows, rows, np.zeros(2), rows, flags, flags)
+
+
+@pytest.mark.parametrize(
+    ("mode", "slip", "words"),
+    [
+        ("NextStep", None, ""),
+        ("SameStep", None, ""),
+        ("SameStep", "final_obs", "give the monitor the true last one"),
+        ("NextStep", "env", "say which took it"),
+    ],
+)
+def test_both_kinds_of_autoreset_are_read_and_their_slips_named(mode, slip, words):
+    envs = gymnasium.vector.SyncVectorEnv([drift.Env] * 2, autoreset_mode=mode)
+    steps, (seen, _), ends = Steps(None, 1000, 0), envs.reset(seed=0), 0
+    for _ in range(150):
+        following, rewards, ended, cut, info = envs.step(-seen[:, :1])
+        for n in range(2):
+            final = ended[n] and mode == "SameStep" and slip != "final_obs"
+            step = seen[n], -seen[n, :1], rewards[n], (info["final_obs"] if final else following)[n]
+            ends += steps.add(0 if slip == "env" else n, step, ended[n], cut[n]) is not None
+        seen = following
+    doubts = " ".join(steps.doubts())
+    assert (words in doubts, bool(doubts)) == (True, bool(slip))
+    if not slip:
+        rows = steps.recording.replay().sample(1000, 1, 0)
+        assert rows.is_terminal.sum() == ends > 5
+        assert (rows.is_terminal == (rows.observations[..., 1] == 0)).all()
+
+
+def test_steps_that_turn_to_nan_are_a_finding_and_no_crash():
+    monitor = wl.Monitor(drift.agent(), frame_count=64)
+    feed(monitor, 500)
+    for step in range(100):
+        monitor.add(
+            [np.nan] * 2, [np.nan], (np.nan, -np.inf)[step > 50], [np.nan] * 2, step % 9 == 0, 0
+        )
+    assert monitor.check(600, updates=None).findings[0].kind == "invalid_experience"
+
+
 def test_an_encoders_measurements_show_as_a_table():
     measured = wl.audit_encoder(lambda x: 0 * x, torch.arange(64.0).view(32, 2).cos())
     shown = measured._repr_html_()
@@ -202,3 +245,27 @@ def test_the_callback_prints_a_finding_and_ends_learning_on_it(capsys):
         model.learn(10_000, AuditCallback(240, fail_on="experience", frame_count=16))
     assert model.num_timesteps == 240
     assert capsys.readouterr().out.count("experience: frozen frames") == 1
+
+
+def test_every_check_is_logged_and_none_ends_learning_by_failing(tmp_path, monkeypatch, caplog):
+    """No episode ends, so DQN itself writes no log. It is compiled, and its rate starts at 0."""
+    sb3 = pytest.importorskip("stable_baselines3")
+    from stable_baselines3.common.logger import configure
+
+    from worldlemma.sb3 import AuditCallback
+
+    def check(monitor, step, *, updates):
+        if step == 40:
+            raise wl.InputError("The encoder fails.")
+        return real(monitor, step, updates=updates)
+
+    real, options = wl.Monitor.check, copy.deepcopy(OFF_POLICY)
+    monkeypatch.setattr(wl.Monitor, "check", check)
+    with torch.random.fork_rng():
+        model = sb3.DQN("MlpPolicy", "MountainCar-v0", lambda left: 1e-3 * (1 - left), **options)
+        model.policy = torch.compile(model.policy, backend="eager")
+        model.set_logger(configure(str(tmp_path), ["csv"]))
+        model.learn(60, AuditCallback(20, frame_count=16))
+    model.logger.close()
+    assert len((tmp_path / "progress.csv").read_text().splitlines()) == 1 + 2
+    assert "Step 40 is not audited. The encoder fails." in caplog.text
