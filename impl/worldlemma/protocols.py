@@ -389,6 +389,8 @@ class Run:
     in the same folder. None until the run shows it."""
     log_scale: int = 1
     """The factor by which the steps in the trainer's logs exceed those of its checkpoints."""
+    counts_frames: bool = False
+    """Whether its steps count the environment's frames, and not the agent's actions."""
     late_notes: Sequence[str] = ()
     """Notes that grow as checkpoints are loaded, such as a setting that the data settled."""
     configuration: Mapping[str, Value] = field(default_factory=dict)

@@ -65,7 +65,8 @@ def assemble(
     ]
     audit = judge(run, member.name, history, conditions, options, left_out)
     notes = [*audit.notes, *company.notes, *(playground.notes if playground else ())]
-    return replace(audit, notes=notes, provenance=_filed(audit.provenance, company, slot))
+    provenance = {**audit.provenance, "frames_per_step": member.meaning.frames_per_step}
+    return replace(audit, notes=notes, provenance=_filed(provenance, company, slot))
 
 
 def judge(

@@ -6,7 +6,6 @@ It reads only the runs' documents, so audits that were made apart can be compare
 from __future__ import annotations
 
 import math
-import re
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,9 +16,16 @@ import numpy as np
 
 from worldlemma._core.errors import InputError
 from worldlemma._core.wording import counted, joined, number, step_text
+from worldlemma.audit.grouping import (
+    Document,
+    by_configuration,
+    by_task,
+    count_apart,
+    frames_per_step,
+    settings_of,
+    stem,
+)
 from worldlemma.audit.measures.estimate import Estimate, signed_mean
-
-Document = Mapping[str, Any]
 
 _ERROR, _R2, _FREE = (0, math.inf), (-math.inf, 1), (-math.inf, math.inf)
 MEASURES: dict[str, tuple[float, float]] = {
@@ -39,7 +45,6 @@ MEASURES: dict[str, tuple[float, float]] = {
 
 _NEAR = 0.1  # of the common step
 _FEWEST_SEEDS = 3
-_SEED = re.compile(r"(?i)[-_./ ]?(?<![a-z])(seed|run|s)[-_= ]?\d+|(^|/)\d+(?=/)|(^|[-_/ ])\d+$")
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Entry:
 
     @property
     def settings(self) -> Mapping[str, object]:
-        return dict(self.document.get("configuration") or {})
+        return settings_of(self.document)
 
     @property
     def causes(self) -> list[str]:
@@ -106,12 +111,7 @@ class Comparison:
 
 def compare(documents: Sequence[Document], at: int | None = None) -> list[Comparison]:
     """One comparison for each task, at the step `at` or else the latest that the runs reach."""
-    tasks: dict[object, list[Document]] = {}
-    for document in documents:
-        provenance = document.get("provenance", {})
-        peers = provenance.get("compared_with")
-        tasks.setdefault(min(peers) if peers else provenance.get("task"), []).append(document)
-    return [_compare(peers, at) for peers in tasks.values()]
+    return [_compare(peers, at) for peers in by_task(documents)]
 
 
 def require_reached(at: int | None, last_steps: Sequence[int]) -> None:
@@ -175,26 +175,9 @@ def _from_log(document: Document, step: int) -> Estimate | None:
 
 
 def _seeds(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """Runs with the same settings are seeds, unless their names or seeds say otherwise.
-
-    A change to the code shows in no setting, but people name their runs after it.
-    """
-    alike: dict[str, list[Entry]] = {}
-    for entry in entries:
-        trainer = entry.document.get("provenance", {}).get("trainer")
-        alike.setdefault(repr((trainer, sorted(entry.settings.items()))), []).append(entry)
-    groups: dict[str, list[Entry]] = {}
-    for runs in alike.values():
-        by_name: dict[str, list[Entry]] = {}
-        for entry in runs:
-            by_name.setdefault(_SEED.sub("", entry.name).strip("/"), []).append(entry)
-        seeds = {entry.document.get("seed") for entry in runs} - {None}
-        if len(by_name) == len(runs) == len(seeds):  # each has a name and a seed of its own
-            by_name = {"": runs}
-        for stem, some in by_name.items():
-            own = stem and some[1:] and stem not in groups
-            groups[stem if own else ", ".join(entry.name for entry in some)] = some
-    return groups
+    named = {entry.name: entry for entry in entries}
+    groups = by_configuration([entry.document for entry in entries])
+    return {label: [named[name] for name in names] for label, names in groups.items()}
 
 
 def _differing(entries: Sequence[Entry]) -> list[str]:
@@ -340,6 +323,16 @@ def _ends(figure: Estimate) -> tuple[float, float]:
 
 
 def _notes(entries: Sequence[Entry], step: int, shared: bool) -> Iterator[str]:
+    if count_apart([entry.document for entry in entries]):
+        longer: dict[int, list[Entry]] = {}
+        for entry in entries:
+            if (frames := frames_per_step(entry.document) or 1) > 1:
+                longer.setdefault(frames, []).append(entry)
+        each = joined([f"{frames} in {_named(runs)}" for frames, runs in longer.items()])
+        yield (
+            "The runs count their steps differently, so this comparison counts the environment's "
+            f"frames. A step elsewhere in the report is {each}."
+        )
     if late := [f"{e.name} ({step_text(e.row['step'])})" for e in entries if not e.on_time]:
         yield (
             f"No checkpoint near step {step_text(step)} is left of {joined(late)}, so the nearest "
@@ -354,7 +347,7 @@ def _notes(entries: Sequence[Entry], step: int, shared: bool) -> Iterator[str]:
 
 def _named(entries: Sequence[Entry]) -> str:
     names = [entry.name for entry in entries]
-    stems = {_SEED.sub("", name).strip("/") for name in names}
+    stems = {stem(entry.document) for entry in entries}
     if names[1:] and len(stems) == 1 and all(stems):
         return f"{len(names)} runs of {stems.pop()}"
     return joined(names) if len(names) <= 3 else counted(len(names), "run")

@@ -17,7 +17,7 @@ from worldlemma.audit.folder import OutputFolder
 from worldlemma.audit.options import Keywords, Options, StrPath
 from worldlemma.audit.report.notebook import Result
 from worldlemma.audit.report.outputs import together
-from worldlemma.audit.sharing import companies
+from worldlemma.audit.sharing import Meaning, companies
 from worldlemma.protocols import Run
 from worldlemma.runs import open_run
 
@@ -97,12 +97,19 @@ def audit_runs(
     """Audit several runs into one report."""
     runs = [_in_order(run) for run in runs]
     sizes = [len(run.checkpoints) for run in runs]
-    require_reached(options.at, [c.step for run in runs for c in run.checkpoints] or [0])
+    meanings = [Meaning.of(run) if runs[1:] else Meaning() for run in runs]
+    scales = [meaning.frames_per_step for meaning in meanings]
+    scales = scales if len(set(scales) - {None}) > 1 else [1] * len(runs)
+    ends = [c.step * (n or 1) for run, n in zip(runs, scales, strict=True) for c in run.checkpoints]
+    require_reached(options.at, ends or [0])
     with OutputFolder.claimed(out, runs, options) as folder:
         members, documents = [], []
-        for run, name, slot in zip(runs, _names(runs), folder.slots, strict=True):
+        for run, name, slot, meaning in zip(
+            runs, _names(runs), folder.slots, meanings, strict=True
+        ):
             progress(f"{name}, sampling", 0, sum(sizes))
-            members.append(with_experience(run, name, options, slot))
+            member = with_experience(run, name, options, slot)
+            members.append(dataclasses.replace(member, meaning=meaning))
         for place, company in enumerate(companies(members, options.share, out)):
             report = _within(progress, members[place].name, sum(sizes[:place]), sum(sizes))
             audit = assemble(members[place], company, options, folder.slots[place], report)

@@ -6,6 +6,7 @@ therefore score better than a healthy one.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,11 +24,45 @@ from worldlemma.audit.findings.diagnosis import diagnose
 from worldlemma.audit.findings.rule import Snapshot
 from worldlemma.audit.frames import FrameSet
 from worldlemma.audit.measures.experience import measure_sample
+from worldlemma.audit.measures.modules import unwrapped
 from worldlemma.audit.measures.sample import ReplaySample
 from worldlemma.audit.playing.playground import Playground
-from worldlemma.protocols import Clips, Run
+from worldlemma.protocols import Clips, Described, Run, Traits
 
 SHARED_FILES = "shared-frames-*.npz"
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What a run's steps and columns stand for, which their shapes do not show. None if unknown.
+
+    Attributes:
+        repeat: The environment's frames for each action.
+        frames_per_step: Those for each of the run's steps.
+        order: The names of the observation's parts, where it joins several.
+    """
+
+    repeat: int | None = None
+    frames_per_step: int | None = None
+    order: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, run: Run) -> Meaning:
+        """From the newest of its checkpoints that loads."""
+        traits = Traits()
+        for checkpoint in reversed(run.checkpoints):
+            with suppress(InputError):
+                agent = unwrapped(checkpoint.load())
+                traits = agent.traits if isinstance(agent, Described) else traits
+                break
+        if traits.interface is None:
+            return cls(frames_per_step=1 if run.counts_frames else None)
+        several = (keys for keys in (traits.input_keys, traits.extra_keys) if keys[1:])
+        order, repeat = (
+            [name for keys in several for name, _ in keys],
+            traits.interface.action_repeat,
+        )
+        return cls(repeat, 1 if run.counts_frames else repeat, tuple(order))
 
 
 @dataclass(frozen=True)
@@ -38,6 +73,7 @@ class Member:
     run: Run
     own: FrameSet
     playground: Playground | None = None
+    meaning: Meaning = Meaning()
 
 
 @dataclass(frozen=True)
@@ -96,20 +132,44 @@ def _of_one_task(first: Member, second: Member) -> bool:
     That is, their mean observations lie closer together than their observations vary. Two
     Atari games do not.
     """
-    if _layout(first) != _layout(second):
-        return False
     if first.playground is not None:
         return True
     if first.run.task is not None and second.run.task is not None:
-        return first.run.task.casefold() == second.run.task.casefold()
+        return _plain(first.run.task) == _plain(second.run.task)
+    if _layout(first) != _layout(second):
+        return False
     a, b = (_some(m.own.observations, 256).astype(np.float32) for m in (first, second))
     return not np.square(a.mean(0) - b.mean(0)).sum() > a.var(0).sum() + b.var(0).sum()
+
+
+def _plain(task: str) -> str:
+    """One trainer's dmc_walker_walk is another's walker-walk."""
+    return re.sub(r"^(dmc|gym)_|[-_ ]", "", task.casefold())
+
+
+def _obstacle(peers: Sequence[Member]) -> str | None:
+    """Why one run's model would be wrong on another's experience of the same task, if it would."""
+    orders = [member.meaning.order for member in peers]
+    repeats = [m.playground.repeat if m.playground else m.meaning.repeat for m in peers]
+    for descriptions in (
+        [f"has {_layout(member)}" for member in peers],
+        [None if n is None else f"has the action repeat {n}" for n in repeats],
+        [None if keys is None else f"observes {joined(keys) or 'one array'}" for keys in orders],
+    ):
+        named = {words: m.name for words, m in zip(descriptions, peers, strict=True) if words}
+        if len(named) > 1:
+            return "; ".join(f"{name} {words}" for words, name in named.items())
+    return None
 
 
 def _company(peers: Sequence[Member], share: bool | None, out: Path | None) -> Company:
     names = tuple(member.name for member in peers)
     if share is False or len({member.own.sha256 for member in peers}) == 1:
         return Company(names)
+    if not share and (obstacle := _obstacle(peers)):
+        remedy = "To compare their measures, audit only those that agree."
+        note = f"The runs cannot share their experience: {obstacle}. {remedy}"
+        return Company(names, notes=(note,))
     donors = sorted(filter(_is_sound, peers), key=lambda m: m.own.sha256) or list(peers)
     # The frames stay while the runs' own do. The sample is renewed as a run doubles in length.
     ages = [(m.own.sha256, m.own.drawn_for and m.own.drawn_for.step.bit_length()) for m in donors]

@@ -156,7 +156,7 @@ def audit(
             return_column=return_column,
             decimal=decimal,
             scale=returns_scale,
-            among_others=len(returns) < len(runs),
+            among=opened if len(returns) < len(runs) else (),
         )
         opened = [
             replace(run, returns=read(run, file)) for run, file in zip(opened, cycle(returns))

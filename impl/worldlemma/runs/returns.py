@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def returns_from_table(
     return_column: str | None = None,
     decimal: str | None = None,
     scale: float | None = None,
-    among_others: bool = False,
+    among: Sequence[Run] = (),
 ) -> Returns:
     """The returns in a table, at steps that count as the run's checkpoints do.
 
@@ -35,7 +36,7 @@ def returns_from_table(
         scale: How many of the table's steps make one of the checkpoints', such as an action
             repeat. By default the run's own log shows it, where the table repeats that log.
             Otherwise it is 1 or the run's action repeat, whichever fits the checkpoints' range.
-        among_others: Whether the table holds several runs' returns, under their folders' names.
+        among: All the runs whose returns the table holds, if several, under their folders' names.
 
     Raises:
         InputError: If the table cannot be read, or its steps fit the checkpoints under no scale
@@ -48,7 +49,8 @@ def returns_from_table(
         step_column=step_column,
         return_column=return_column,
         decimal=decimal,
-        run=run.path if among_others else None,
+        run=run.path if among else None,
+        others=[other.path for other in among],
     )
     if not run.checkpoints:
         return table

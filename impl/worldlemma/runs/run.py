@@ -80,6 +80,7 @@ def open_run(
         settings=settings,
         origin=log.origin if log else None,
         log_scale=trainer.log_scale,
+        counts_frames=trainer.counts_frames,
         late_notes=trainer.late_notes,
         configuration=configuration(trainer.config),
         seed=seed(trainer.config),

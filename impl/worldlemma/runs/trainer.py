@@ -124,6 +124,8 @@ class Trainer(ABC):
     """Whether, unless it is modified, it saves only when training ends."""
     plans = False
     """Whether it acts by planning, and not by its policy."""
+    counts_frames: ClassVar[bool] = False
+    """Whether its steps count the environment's frames, and not the agent's actions."""
     assumable: ClassVar[tuple[str, ...]] = ()
     """The settings that the trainer does not save, which a user may therefore supply."""
     name: str

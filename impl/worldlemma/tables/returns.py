@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,6 +37,7 @@ def read_returns(
     return_column: str | None = None,
     decimal: str | None = None,
     run: Path | None = None,
+    others: Sequence[Path] = (),
 ) -> Returns:
     """Read one run's returns from a table. Rows without a return are passed over.
 
@@ -45,13 +47,14 @@ def read_returns(
     Args:
         run: The folder of the run whose returns are wanted, from a table of several runs'. Those
             name each in a column called `run`, or each in the header of a column of its own.
+        others: The folders of the other runs that the table serves.
 
     Raises:
         InputError: If it holds no returns, or those of several trainings.
     """
     table = read_table(path, decimal=decimal)
     if run is not None:
-        table = _of_run(table, run.resolve())
+        table = _of_run(table, run.resolve(), [other.resolve() for other in others])
     if all(map(table.matching, _MONITOR)) and (step_column or "l").lower() in _MONITOR:
         return _monitored(table, return_column or "r", decimal)
     step_index, return_index = find_steps(table, step_column), find_returns(table, return_column)
@@ -71,16 +74,26 @@ def read_returns(
     return Returns(steps[rows], values[rows], _with_notes(source, notes))
 
 
-def _of_run(table: Table, run: Path) -> Table:
+def _of_run(table: Table, run: Path, others: list[Path]) -> Table:
     """Its rows, or the table without the other runs' columns."""
-    endings = ["/".join(run.parts[depth:]) for depth in range(len(run.parts))]
-    names = [run.as_posix(), *endings, *reversed(run.parts[:-1])]  # the most telling first
+
+    def own(labels: list[str]) -> str | None:
+        name = _first_among(_names(run), labels)
+        for other in others:
+            if name and other != run and _first_among(_names(other), labels) == name:
+                raise InputError(
+                    f"In {table.path}, {name!r} could be {run} or {other}. Name each run by more "
+                    "of its path, or give --returns once for each run."
+                )
+        return name
+
     for column in table.matching(*_RUN_LABELS)[:1]:
-        labels = [label.replace("\\", "/").strip("/") for label in table.labels(column)]
-        if name := _first_among(names, labels):
+        paths = (label.replace("\\", "/") for label in table.labels(column))
+        labels = [path.removeprefix("./").strip("/") for path in paths]
+        if name := own(labels):
             return table.select(row for row, label in enumerate(labels) if label == name)
     owners = [header.rpartition(" - ")[0] or header for header in table.names]
-    if not (name := _first_among(names, owners)):
+    if not (name := own(owners)):
         raise InputError(
             f"{table.path} does not name the run {run.name}. Give it a column called run with "
             "the folders' names, or a column named after each folder, or give --returns once for "
@@ -92,6 +105,12 @@ def _of_run(table: Table, run: Path) -> Table:
         for header, owner in zip(table.names, owners, strict=True)
     )
     return replace(table, names=tuple(renamed))
+
+
+def _names(run: Path) -> list[str]:
+    """What a table may call a run, the most telling first."""
+    endings = ["/".join(run.parts[depth:]) for depth in range(len(run.parts))]
+    return [run.as_posix(), *endings, *reversed(run.parts[:-1])]
 
 
 def _first_among(names: list[str], labels: list[str]) -> str | None:

@@ -12,7 +12,7 @@ from properties.product.audit import drift
 from worldlemma._core.wording import number
 from worldlemma.audit.comparison import compare
 from worldlemma.audit.report import terminal_summary
-from worldlemma.protocols import Returns
+from worldlemma.protocols import Interface, Returns, Traits
 from worldlemma.tables import read_returns
 
 SMALL = {"frame_count": 256, "device": "cpu"}
@@ -169,11 +169,72 @@ def test_an_interval_stays_within_what_its_measure_can_be():
         ({"a-0": 0, "a-1": 1, "b-2": 2}, [["a-0", "a-1"], ["b-2"]]),
         ({"1/up": None, "2/up": None, "1/down": None}, [["1/up", "2/up"], ["1/down"]]),
         ({"first": None, "second": None}, [["first"], ["second"]]),
+        ({"lr_1e-3": None, "lr_1e-4": None}, [["lr_1e-3"], ["lr_1e-4"]]),
+        ({"s4_seed1": None, "s5_seed1": None}, [["s4_seed1"], ["s5_seed1"]]),
+        ({"16/seed_0": None, "32/seed_0": None}, [["16/seed_0"], ["32/seed_0"]]),
+        ({"depth-2": 0, "depth-4": 0}, [["depth-2"], ["depth-4"]]),
+        ({"run-1": 0, "run-2": 0}, [["run-1", "run-2"]]),
+        ({"a0": 0, "a1": 1, "b0": 0, "b1": 1}, [["a0", "a1"], ["b0", "b1"]]),
+        (
+            {"a__1__1700000000": 1, "a__2__1700000051": 2, "b__1__1700000099": 1},
+            [["a__1__1700000000", "a__2__1700000051"], ["b__1__1700000099"]],
+        ),
+        (
+            {"v3_0/version_0": 0, "v3_3/version_0": 3, "v3_4/version_1": 4},
+            [["v3_0/version_0", "v3_3/version_0", "v3_4/version_1"]],
+        ),
+        (
+            {"2025-01-31_23-59-01_aSeed1": None, "2025-02-01_00-10-07_aSeed2": None},
+            [["2025-01-31_23-59-01_aSeed1", "2025-02-01_00-10-07_aSeed2"]],
+        ),
     ],
 )
 def test_equal_settings_make_seeds_unless_names_or_seeds_deny_it(seeds, groups):
     (found,) = compare([document(name, {1: 5}, seed) for name, seed in seeds.items()])
     assert [group.runs for group in found.groups] == groups
+
+
+def test_a_run_that_is_named_as_a_group_takes_nobodys_place():
+    runs = [document(name, {1: 5}, rate=1) for name in ("base-1", "base-2")]
+    (found,) = compare([*runs, document("base", {1: 50}, rate=2)])
+    assert [group.runs for group in found.groups] == [["base"], ["base-1", "base-2"]]
+
+
+def test_runs_that_count_differently_meet_in_frames_and_share_nothing(tmp_path):
+    def run(name, task, repeat, curve, **fields):
+        made = drift.agent(
+            traits=Traits(interface=Interface(observation=(2,), action_repeat=repeat))
+        )
+        (tmp_path / name).mkdir()
+        returns = Returns(np.array([1000, 2000]), np.array(curve), "a log")
+        arrays = drift.experience(400, seed=repeat)
+        built = drift.run_of(tmp_path / name, made, made, arrays=arrays, returns=returns, task=task)
+        return dataclasses.replace(built, **fields)
+
+    actions = run("a", "walker-walk", 2, [10.0, 90])
+    frames = run("b", "dmc_walker_walk", 4, [1.0, 50], trainer="other", counts_frames=True)
+    result = wl.compare_runs([actions, frames], frame_count=32, device="cpu")
+    (found,) = result["comparisons"]
+    assert found["lead"][0] == "At step 2k, b earns 50.0, and a 10.0."
+    assert "`trainer` is other in the better and drift in the worse" in " ".join(found["lead"])
+    assert (found["shared"], "is 2 in a." in found["notes"][0]) == (False, True)
+    assert "a has the action repeat 2; b has the action repeat 4" in str(result["runs"][0]["notes"])
+    assert [row["step"] for row in result["runs"][0]["checkpoints"]] == [1000, 2000]
+
+
+def test_columns_in_another_order_are_not_shared(tmp_path):
+    keys = (("x", 1), ("alive", 1))
+    runs = [
+        run_in(
+            tmp_path / name,
+            drift.agent(traits=Traits(input_keys=order, interface=Interface(observation=(2,)))),
+            drift.experience(300, seed=len(name)),
+        )
+        for name, order in (("a", keys), ("bb", keys[::-1]))
+    ]
+    result = wl.compare_runs(runs, frame_count=32, device="cpu")
+    assert not result["comparisons"][0]["shared"]
+    assert "a observes x and alive; bb observes alive and x" in str(result["runs"][0]["notes"])
 
 
 def test_noise_is_no_lead_and_a_run_that_died_young_holds_nobody_back():
@@ -195,6 +256,7 @@ def test_a_longer_run_is_compared_by_its_log_and_not_by_its_later_checkpoint():
 
 TABLES = {
     "rows": "run,step,return\nb,10,5\na,10,1\na,20,2\nb,20,6\n",
+    "paths": "run,step,return\n./b/,10,5\n./a/,10,1\n./a/,20,2\n./b/,20,6\n",
     "columns": "step,A,b\n10,1,5\n20,2,6\n",
     "an export": "Step,a - step,a - return,a - return__MIN,b - step,b - return\n"
     "0,10,1,0,,\n1,,,,10,5\n2,20,2,0,20,6\n",
@@ -208,6 +270,16 @@ def test_one_table_gives_the_returns_of_several_runs(tmp_path, text):
     assert (a.steps.tolist(), a.values.tolist(), b.values.tolist()) == ([10, 20], [1, 2], [5, 6])
     with pytest.raises(wl.InputError, match="does not name the run c"):
         read_returns(table, run=tmp_path / "c")
+
+
+@pytest.mark.parametrize("folders", [("a/0", "a/1"), ("up/a", "down/a")])
+@pytest.mark.parametrize("text", TABLES.values(), ids=TABLES)
+def test_two_runs_are_never_given_the_same_returns(tmp_path, text, folders):
+    (table := tmp_path / "returns.csv").write_text(text)
+    runs = [tmp_path / folder for folder in folders]
+    assert read_returns(table, run=runs[0], others=runs[:1]).values.tolist() == [1, 2]
+    with pytest.raises(wl.InputError, match="could be"):
+        read_returns(table, run=runs[0], others=runs)
 
 
 def test_the_command_takes_a_table_for_each_run(command, tmp_path, monkeypatch, no_page):

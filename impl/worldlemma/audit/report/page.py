@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 
 from worldlemma._core import plot_style, wording
 from worldlemma.audit.comparison import Comparison, compare, read_out, setting_text
+from worldlemma.audit.grouping import by_task
 from worldlemma.audit.measures.metric import Metric
 from worldlemma.audit.measures.paper import (
     CORRECTED_CHANNELS,
@@ -96,6 +97,7 @@ def render_page(runs: Sequence[Document], at: int | None = None) -> str:
         return environment.get_template("page.html").render(
             runs=runs,
             comparisons=comparisons,
+            tasks=by_task(runs),
             measures={name: m for name, m in measures.items() if m.track or name == "return"},
             skills=[measures[n] for n in skills if n in measures and measures[n].measured],
             channels=[name for pair in pairs for name in pair if name in measures],

@@ -71,6 +71,7 @@ class DreamerTorch(Trainer):
     mark = "latest.pt"
     checkpoints = (mark, "*.pt", "*/*.pt")
     rolling = r"latest\.pt"
+    counts_frames = True
     assumable = (
         *("activation", "encoder_activation", "decoder_activation"),
         *("unimix", "classes", "cnn_sigmoid", "symlog_inputs", "vector_keys"),

@@ -54,6 +54,7 @@ class R2Dreamer(Trainer):
     mark = "latest.pt"
     checkpoints = (mark, "*.pt", "*/*.pt")
     rolling = r"latest\.pt"
+    counts_frames = True
     depth = 2
     saves_once = True
     assumable = ("activation", "classes", "image_size", "action_sizes", "action_repeat")
