@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from worldlemma._core.devices import resolve_device
@@ -47,15 +47,17 @@ class Vigil:
         self._folder, self._opener, self._out = folder, opener, out
         self._fatal, self._patience = parse_kinds(fail_on), patience
         resolve_device(options.device)
-        guard_results(out, list(read_documents(out)))
+        with _never_replacing(out):
+            guard_results(out, list(read_documents(out)))
         if options.env is not None:
             Environment.of(options.env, options.env_options).make().close()
         self._follower = Follower(out, options)
 
     def audit(self) -> None:
         """Bring the report up to date."""
-        for text in self._follower.update(self._opener()):
-            print(text, flush=True)
+        with _never_replacing(self._out):
+            for text in self._follower.update(self._opener()):
+                print(text, flush=True)
 
     def end_on_a_fault(self) -> None:
         """End the command, if the newest checkpoints have a finding that `--fail-on` names."""
@@ -120,3 +122,14 @@ class Vigil:
             trainer = detect(self._folder, {})
             return [(path, stamp(path)) for path in files(trainer.folder, *trainer.checkpoints)]
         return []
+
+
+@contextmanager
+def _never_replacing(out: Path) -> Iterator[None]:
+    """A watcher has no --overwrite to suggest."""
+    try:
+        yield
+    except OtherResultError as error:
+        raise OtherResultError(
+            f"{out} holds a result from other inputs or options. Name another folder with --audit."
+        ) from error

@@ -118,7 +118,7 @@ def test_only_a_new_checkpoints_fault_ends_a_watcher(tmp_path, command, monkeypa
         (("--audit", "out", "--fail-on", "acter"), "Unknown kind 'acter'"),
         (("--audit", "out", "--env", "Nothing-v0"), "Cannot make the environment"),
         (("--audit", "out", "--env", "CartPole-v1"), "does not fit the model"),
-        (("--audit", "taken"), "already holds report.html"),
+        (("--audit", "taken"), "Name another folder with --audit"),
     ],
 )
 def test_what_waiting_cannot_mend_is_refused(tmp_path, command, monkeypatch, options, words):
