@@ -43,6 +43,15 @@ def resampled_spearman(x: Array, y: Array, block: int = BLOCK) -> Array:
     return np.asarray(stats.pearsonr(*ranks, axis=1).statistic)
 
 
+def split_half(returns: Array, splits: int = 200) -> float:
+    """The mean ρ between random halves of the episodes, of returns (checkpoints, episodes)."""
+    random, found = np.random.default_rng(0), []
+    for _ in range(splits):
+        halves = np.split(random.permutation(returns, axis=1), 2, axis=1)
+        found.append(spearman(*(half.mean(1) for half in halves)))
+    return float(np.mean(found))
+
+
 def interval(resampled: Array) -> tuple[float, float]:
     """The middle 95%."""
     low, high = np.percentile(resampled, [2.5, 97.5])

@@ -27,7 +27,7 @@ def gaussian(outputs: Tensor) -> Normal:
 
 
 class Lander(nn.Module):
-    def __init__(self, width: int = 256, latent: int = 16) -> None:
+    def __init__(self, width: int, latent: int) -> None:
         super().__init__()
         self.sizes = [width, latent]
         self.obs_encoder = mlp(MOTION + LEGS, width)
@@ -98,10 +98,13 @@ def read(path: Path) -> dict[str, Tensor]:
     return {name.removeprefix("rssm."): value for name, value in weights.items()}
 
 
+def sizes(weights: dict[str, Tensor]) -> tuple[int, int]:
+    return weights["gru.weight_hh"].shape[1], weights["gru.weight_ih"].shape[1] - ACTIONS
+
+
 def load(path: Path) -> Lander:
     weights = read(path)
-    width, latent = weights["gru.weight_hh"].shape[1], weights["gru.weight_ih"].shape[1] - ACTIONS
-    model = Lander(width, latent)
+    model = Lander(*sizes(weights))
     model.load_state_dict(weights)
     return model
 
@@ -126,7 +129,7 @@ class Pilot(Lander):
         ),
     )
 
-    def __init__(self, width: int = 256, latent: int = 16) -> None:
+    def __init__(self, width: int, latent: int) -> None:
         super().__init__(width, latent)
         self.actor = head(width + latent, width, ACTIONS)
         self.critic = head(width + latent, width, 1)
@@ -153,6 +156,6 @@ def load_pilot(path: Path) -> Pilot:
     for part in ("actor", "critic"):
         for name, value in read(path.with_name(f"{part}.pt")).items():
             weights[name.replace("net", part)] = value
-    pilot = Pilot()
+    pilot = Pilot(*sizes(weights))
     pilot.load_state_dict(weights)
     return pilot

@@ -1,4 +1,4 @@
-"""The tables and the plot of docs/studies/choice.md."""
+"""The tables and the plot of docs/studies/choice.md, and the code in docs/guide/own-model.md."""
 
 from __future__ import annotations
 
@@ -22,11 +22,13 @@ from experiments.choice.results import Measured, read_results
 from experiments.choice.scores import MEANINGS, combined
 from experiments.publishing import DOCS
 from worldlemma._core.plot_style import COLOURS, new_figure, save_figure
+from worldlemma._core.storage import read_json
 from worldlemma._core.wording import markdown_table
 
 PAGE, PLOT = DOCS / "studies/choice.md", DOCS / "studies/images/choice.svg"
+GUIDE, ADAPTER = DOCS / "guide/own-model.md", Path(__file__).resolve().with_name("lander.py")
 COMMITTED = Path(__file__).resolve().parent / "results"
-FITTING, HELD_OUT, PUBLIC = "fitting.csv", "held-out.csv", "public.csv"
+FITTING, HELD_OUT, PUBLIC, STUDY = "fitting.csv", "held-out.csv", "public.csv", "study.json"
 _FAMILIES = {"actors": "Actors", "planners": "Planners", "across": "Across runs"}
 
 
@@ -40,12 +42,23 @@ def blocks(folder: Path = COMMITTED) -> dict[str, str]:
         [each.text, _shown(each.margin, each.interval), "yes" if each.met else "**no**"]
         for each in conditions(held_out, public)
     ]
+    study = read_json(folder / STUDY, newest_format=1)
+    halves = f"Between random halves of the episodes, the mean ρ is {_shown(study['halves'])}."
     return {
         "candidates": _candidates(fitting, public),
         "held-out": _held_out(held_out),
-        "public": _public(public),
+        "public": f"{_public(public)}\n\n{halves}",
+        "gate": f"Gate during the test: {study['gate']['status']}.",
         "rule": markdown_table(["Must be above 0", "Value", "Met"], rule),
     }
+
+
+def listings() -> dict[str, str]:
+    """The guide's generated blocks: the adapter's file, cut where the actor and critic begin."""
+    code = ADAPTER.read_text("utf-8")
+    cut = code.index("def head(")
+    parts = {"world-model": code[:cut], "pilot": code[cut:]}
+    return {name: f"```python\n{part.strip()}\n```" for name, part in parts.items()}
 
 
 def draw() -> None:
@@ -89,13 +102,7 @@ def _candidates(fitting: Sequence[Measured], public: Measured) -> str:
 def _held_out(pools: Sequence[Measured]) -> str:
     groups: dict[str, list[Measured]] = {}
     for pool in pools:
-        task = (
-            pool.name.rstrip("-0123456789")
-            .replace("cartpole", "CartPole")
-            .replace("catch", "Catch")
-        )
-        label = _FAMILIES[pool.family] + (f": {task}" if pool.family == "across" else "")
-        groups.setdefault(label, []).append(pool)
+        groups.setdefault(_FAMILIES[pool.family], []).append(pool)
     rows = []
     for label, own in sorted(groups.items(), key=lambda group: group[1][0].family == "across"):
         means = np.mean([_summary(pool) for pool in own], 0)
