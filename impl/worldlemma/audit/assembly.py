@@ -85,7 +85,7 @@ def judge(
     if reach is None:
         reach = default_reach(steps, run.returns) if run.returns else 0
     results = [
-        CheckpointResult(_comparable(m, conditions), *_return(m, run, reach, options))
+        CheckpointResult(_comparable(m, conditions), *_return(m, run, reach, steps, options))
         for m in history.checkpoints
     ]
     comparable = [result.measured.source.basis == frames.sha256 for result in results]
@@ -130,12 +130,14 @@ def judge(
 
 
 def _return(
-    measured: Measured, run: Run, reach: int, options: Options
+    measured: Measured, run: Run, reach: int, steps: Sequence[int], options: Options
 ) -> tuple[Estimate | Unmeasured, int]:
     """The logged one. Where the run logs none, the one that was played."""
     if run.returns is None and options.env is not None:
         return measured.readings.figures["real_return"], 0
-    return return_near(measured.step, run.returns, reach)
+    return return_near(
+        measured.step, run.returns, reach, steps if options.return_window is None else ()
+    )
 
 
 def _comparable(measured: Measured, conditions: Conditions) -> Measured:

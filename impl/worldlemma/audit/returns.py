@@ -30,12 +30,18 @@ def default_reach(steps: Sequence[int], returns: Returns) -> int:
 
 
 def return_near(
-    step: int, returns: Returns | None, reach: int
+    step: int, returns: Returns | None, reach: int, rivals: Sequence[int] = ()
 ) -> tuple[Estimate | Unmeasured, int]:
-    """The mean of the returns logged within `reach` of a step, and how many they are."""
+    """The mean of the returns logged within `reach` of a step, and how many they are.
+
+    Those that lie nearer to one of the steps `rivals` are left out, unless that would be all.
+    """
     if returns is None:
         return Unmeasured("The run logs no returns. Give a table with --returns."), 0
-    values = returns.values[np.abs(returns.steps - step) <= reach]
+    within = np.abs(returns.steps - step) <= reach
+    steps, values = returns.steps[within], returns.values[within]
+    own = (np.abs(steps - step)[:, None] <= np.abs(steps[:, None] - np.array(rivals))).all(1)
+    values = values[own] if own.any() else values
     if len(values) == 0:
         return Unmeasured(f"No return was logged within {reach:,} steps. Widen --return-window."), 0
     return estimate.signed_mean(values), len(values)

@@ -25,6 +25,12 @@ def test_the_default_window(checkpoints, episodes, reach):
     assert default_reach(checkpoints, logged(list(episodes))) == reach
 
 
+def test_a_close_checkpoint_keeps_its_own_returns():
+    returns, steps = logged([5, 5, 15, 15, 100], [1, 3, 7, 9, 50]), [5, 15, 99, 100]
+    found = [return_near(step, returns, 23, steps)[0].value for step in steps]
+    assert found == [2, 8, 50, 50]
+
+
 def test_both_ends_count_and_an_empty_window_is_missing_not_zero():
     returns = logged([89, 90, 110, 111], [50, -3, -1, 50])
     mean, episodes = return_near(100, returns, 10)
