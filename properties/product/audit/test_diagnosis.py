@@ -176,6 +176,12 @@ def test_too_early_is_told_from_broken(audit):
     assert kinds(audit(drift.agent(**BROKEN["not_finite"]), updates=0)) == ["not_finite"]
 
 
+def test_one_young_part_does_not_make_it_too_early_for_an_agent_that_plays_well(audit):
+    result = audit(drift.agent(**BROKEN["wrong_values"]), updates=500)
+    assert result["verdict"].startswith("Of the agent's parts, the numerics")
+    assert "and actor are sound. It is too early to judge the critic." in result["verdict"]
+
+
 def test_a_skill_that_comes_later_is_no_fault_and_one_that_is_lost_is(audit):
     unskilled = drift.agent(**BROKEN["no_reward_skill"])
     result = audit(unskilled, drift.agent(), unskilled)

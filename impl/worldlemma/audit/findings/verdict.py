@@ -36,13 +36,15 @@ def _sentences(diagnosis: Diagnosis, training: Training) -> Iterator[str]:
             yield f"That explains the failing {_listed(follow)}."
         if apart:
             yield f"Apart from that, there is a fault in the {_listed(apart)}."
-    elif early:
+    elif early and "actor" not in sound:
         age = "" if training.updates is None else f"after {counted(training.updates, 'update')}, "
         yield f"It is too early to say: {age}no skill shows yet in the {_listed(early)}."
-    elif not unjudged:
+    elif not (unjudged or early):
         yield f"Every part {'that the agent has' if absent else 'of the agent'} is sound."
     elif sound:
         yield f"Of the agent's parts, the {_listed(sound)} {'are' if sound[1:] else 'is'} sound."
+    if early and "actor" in sound and not newest:
+        yield f"It is too early to judge the {_listed(early)}."
     if unjudged and not newest:
         yield f"Not judged: the {_listed(unjudged)}."
     if absent and not newest:
