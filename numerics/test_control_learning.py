@@ -63,6 +63,6 @@ def test_dmbp_denoises_better_than_shrinking_each_channel(device):
 
 @pytest.mark.long
 def test_csr_adm_swings_the_pendulum_up_from_noisy_positions(tmp_path):
-    """Half of one run of `python -m experiments.pendulum run`. Blind policies earn about -1200."""
+    """Half of a default run. Blind policies earn about -1200."""
     config = agents.configure("Pendulum-P", steps=8000, seed=1, final_episodes=20)
     assert agents.train(config, tmp_path, device="cpu").returns[-1] > -700

@@ -56,7 +56,14 @@ def measure(seed: int, *, episodes: int = 400, updates: int | None = None) -> di
     generator = np.random.default_rng(seed)
     transitions, rewards = random_mdp(generator)
     observations, actions, states, _ = _experience(transitions, episodes, generator)
-    model = CausalStateFilter(STATES + DISTRACTIONS, ACTIONS, noise_std=NOISE_STD, seed=seed)
+    model = CausalStateFilter(  # without the selection, so that the metric alone is on trial
+        STATES + DISTRACTIONS,
+        ACTIONS,
+        noise_std=NOISE_STD,
+        seed=seed,
+        drop_distractors=False,
+        recall_cues=False,
+    )
     model.fit(observations, actions, rewards[states, actions], updates=updates)
 
     observations, actions, states, distractions = _experience(transitions, 100, generator)

@@ -154,3 +154,10 @@ def test_what_was_dropped_returns_on_evidence_but_not_for_want_of_it():
     world, before, noise = World(), np.eye(4)[:1], np.full(4, 0.1)
     for rewards, expected in ((0 * world.cart, [0]), (-np.abs(world.cart - world.signal), [0, 1])):
         assert kept(select(Series.of(world.episodes(rewards)), noise, before)) == expected
+
+
+def test_a_channel_that_measures_a_sensors_bias_is_used_to_cancel_it():
+    world, mixing = World(), np.eye(4)
+    mixing[0, 1] = 0.5
+    (row,) = world.selection(-(world.cart**2), mixing=mixing).basis
+    np.testing.assert_allclose(row / row[0], [1, -0.5, 0, 0], atol=0.03)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Circle
 
 from worldlemma._core.plot_style import CORRECTED, FONT_SIZE, INK, MUTED, RULE
 
@@ -47,21 +48,9 @@ def draw(relevance: Relevance, labels: Sequence[str]) -> Figure:
             _arrow(axes, (_CHANNELS, y), state, start=size / 2, color=CORRECTED, linewidth=width)
     action, reward = (_OUTCOMES, 0.6), (_OUTCOMES, -0.6)
     for place, name in ((state, "state"), (action, "action"), (reward, "reward")):
-        circle = {
-            "boxstyle": "circle",
-            "fc": "white",
-            "ec": INK,
-            "ls": "--" if place == state else "-",
-        }
-        axes.text(
-            *place,
-            f"{name:^7}",
-            ha="center",
-            va="center",
-            fontsize=FONT_SIZE,
-            family="monospace",
-            bbox=circle,
-        )
+        line = "--" if place == state else "-"
+        axes.add_patch(Circle(place, _RADIUS / 72, fill=False, color=INK, linestyle=line))
+        axes.text(*place, name, ha="center", va="center", color=INK, fontsize=FONT_SIZE)
     _arrow(axes, state, action, color=INK, linestyle="--")
     _arrow(axes, state, reward, color=INK)
     _arrow(axes, action, reward, color=INK)

@@ -1,6 +1,6 @@
 """Which channels a filter's state depends on: as numbers, as a table and as a drawing.
 
-Shape letters: D channels.
+Shape letters: D channels, K kept sources.
 """
 
 from __future__ import annotations
@@ -29,25 +29,31 @@ _WORDS: dict[Reason, str] = {
     "reward": "rewards or endings depend on it",
     "action": "actions move it or follow it",
     "linked": "linked to a kept channel",
-    "untested": "kept for want of evidence",
+    "untested": "not judged, so kept",
     "dropped": "dropped",
 }
 
 
 @dataclass(frozen=True)
 class Relevance:
-    """What the features are built from. Each field has one entry to a channel."""
+    """What the features are built from. But for `basis`, a field has one entry to a channel."""
 
-    kept: Array
-    """1 if the channel is kept and 0 if it is dropped. Where channels are mixed, the share of it
-    that lies in the kept subspace; the shares add up to the number of sources."""
+    basis: Array
+    """(K, D): orthonormal rows that span what is kept. Channels that are mixed are in units of
+    their stated noise, or else of their spread."""
     reasons: tuple[Reason, ...]
     """The first test that kept it, or "untested", or "dropped"."""
     delays: tuple[tuple[int, ...], ...]
     """The steps for which its readings are held as cues."""
     influence: Array | None
     """The share of the features' variance that goes with it: half their mean squared change when
-    it alone is given its readings of another time. None if there were no episodes to try."""
+    it alone is given its readings of another time. Channels that act together each count in full,
+    so the sum can pass 1. None if there were no episodes to try."""
+
+    @property
+    def kept(self) -> Array:
+        """(D,): 1 if kept and 0 if dropped, or of a mixed channel the share within `basis`."""
+        return np.asarray(np.square(self.basis).sum(0))
 
     @property
     def mixed(self) -> bool:
@@ -56,7 +62,7 @@ class Relevance:
 
     @property
     def summary(self) -> str:
-        count, channels = round(self.kept.sum()), counted(len(self.kept), "channel")
+        count, channels = len(self.basis), counted(len(self.kept), "channel")
         if self.mixed:
             return f"The state depends on {counted(count, 'combination')} of the {channels}"
         return f"The state depends on {count} of the {channels}"
@@ -101,7 +107,7 @@ def relevance_of(focus: Focus, episodes: Sequence[Episode]) -> Relevance:
     """What `focus` has found, with the influences measured on checked `episodes`, if any."""
     found, channels = focus.findings, range(focus.settings.obs_dim)
     return Relevance(
-        np.square(focus.basis).sum(0),
+        focus.basis.copy(),
         found.reasons or _UNTESTED * len(channels),
         tuple(tuple(sorted(d for c, d in found.cues if c == channel)) for channel in channels),
         influence(focus.model, spread(episodes, _ROWS)) if episodes else None,

@@ -1,0 +1,1 @@
+"""What the causal state drops, keeps and recalls, and what that earns."""

@@ -1,1 +1,0 @@
-"""The return of CSR-ADM on Pendulum-P."""
