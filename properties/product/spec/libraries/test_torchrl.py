@@ -24,7 +24,8 @@ VECTORISED = {
 
 
 def never_zero(function):
-    return lambda *arrays, gamma, lam: function(*arrays, gamma=gamma, lam=lam or 1e-9)
+    """A λ within the contracts' tolerance of 0, and above the 1e-7 at which TorchRL cuts off."""
+    return lambda *arrays, gamma, lam: function(*arrays, gamma=gamma, lam=lam or 1e-6)
 
 
 def columns(*arrays):
