@@ -10,12 +10,15 @@ import pytest
 import torch
 
 from numerics.processes import cost_of
+from numerics.verdicts import assert_audit_holds
 from worldlemma import open_run
 from worldlemma._core import run_folder as layout
 from worldlemma._core.tensors import read_checkpoint, write_checkpoint
+from worldlemma.audit.experience import read_saved_frames
 from worldlemma.audit.frames import FrameSet
 from worldlemma.audit.measures.catalogue import measure_agent
 from worldlemma.audit.measures.examination import Method
+from worldlemma.audit.measures.inputs import as_float, as_tensor
 from worldlemma.audit.measuring import Conditions
 from worldlemma.cli.demo import PAIR, RUN
 
@@ -45,17 +48,21 @@ def test_judging_every_part_costs_less_than_the_papers_measures(benchmark, devic
     frames = FrameSet.draw(run.replay, 5000, 0, scattered=True).with_sample(run.replay, 5000, 0)
     whole = Conditions(frames, Method(), torch.device(device))
     papers = Conditions(replace(frames, sample=None), Method(), torch.device(device))
-    agent = run.checkpoints[-1].load()
+    agent, answers = run.checkpoints[-1].load(), set()
 
     def seconds(conditions):
         start = time.perf_counter()
         readings = measure_agent(conditions.examine(agent))  # its floats wait for the device
         assert (readings.value("decoder_error") is None) == (conditions is papers)
+        answers.add(readings.value("tc"))
         return time.perf_counter() - start
 
     seconds(whole)  # what checkpoints share is taken once
     rounds = benchmark.pedantic(lambda: [(seconds(whole), seconds(papers)) for _ in range(3)])
-    ratio = np.divide(*np.median(rounds, 0))
+    ratio, inputs = np.divide(*np.median(rounds, 0)), whole.examine(agent).inputs
+    seen = inputs[torch.arange(len(inputs))].to(device)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert_audit_holds(agent.to(device).encode, seen, list(answers))
     print(f"\nevery part on {device}: {ratio:.2f}x the paper's measures alone")
     if device == "cpu":
         assert ratio < 2
@@ -74,6 +81,13 @@ def copies_of_the_demo(folder, checkpoints):
     for step in range(1000, 1000 * checkpoints + 1, 1000):
         write_checkpoint(layout.checkpoint_path(folder, step), weights, {"step": str(step)})
     return folder
+
+
+def assert_report_holds(run, out):
+    """Its last checkpoint's figures, on the frames that it saved."""
+    row = json.loads((out / "audit.json").read_text())["checkpoints"][-1]
+    frames = as_float(as_tensor(read_saved_frames(out / "frames.npz").frames))
+    assert_audit_holds(open_run(run).checkpoints[-1].load().encode, frames, row["tc"])
 
 
 def compare(benchmark, what, usual, tenfold):
@@ -98,6 +112,7 @@ def test_ten_times_the_checkpoints(benchmark, tmp_path):
         for n in (10, 100)
     )
     memory, more_memory = compare(benchmark, "10 checkpoints", usual, tenfold)
+    assert_report_holds(tmp_path / "100", tmp_path / "out100")
     assert more_memory <= 1.15 * memory  # the report holds a row for each
 
 
@@ -119,3 +134,4 @@ def test_ten_times_the_frames(benchmark, tmp_path):
         for n in (5000, 50_000)
     )
     assert compare(benchmark, "5,000 frames", usual, tenfold)[1] <= 2.5
+    assert_report_holds(run, tmp_path / "50000")

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import worldlemma as wl
+from numerics.verdicts import assert_audit_holds
 from worldlemma.audit.measures.inputs import as_float, as_tensor
 from worldlemma.envs.crafter import CrafterEnv
 
@@ -33,15 +34,18 @@ def frames():
 
 
 @pytest.fixture
-def encoder(device):
-    """dreamerv3-torch's default: four strided stages from depth 32, giving 4,096 features."""
+def encoder():
+    """dreamerv3-torch's default: four strided stages from depth 32, giving 4,096 features.
+
+    The seed also holds for what the test draws, on any device.
+    """
     widths, layers = [3, 32, 64, 128, 256], []
     with torch.random.fork_rng():
         torch.manual_seed(0)
         for narrow, wide in itertools.pairwise(widths):
             convolution = torch.nn.Conv2d(narrow, wide, 4, 2, 1, bias=False)
             layers += [convolution, ChannelNorm(wide, eps=1e-3), torch.nn.SiLU()]
-    return torch.nn.Sequential(*layers, torch.nn.Flatten()).to(device).eval()
+        yield torch.nn.Sequential(*layers, torch.nn.Flatten()).eval()
 
 
 @pytest.fixture(autouse=True)
@@ -71,10 +75,10 @@ def between_halves(work, x, subject):
 
 
 def test_fast_protocol(benchmark, encoder, frames, device):
-    generator = torch.Generator(device).manual_seed(0)
+    encoder.to(device)
 
     def batched_probes(frame):
-        v = torch.randn(128, *frame.shape[1:], generator=generator, device=device)
+        v = torch.randn(128, *frame.shape[1:], device=device)
         v /= v.flatten(1).norm(dim=1)[:, None, None, None]
         z = encoder(torch.cat([frame, frame + 1e-3 * v]).to(memory_format=torch.channels_last))
         gains = (z[1:] - z[0]).norm(dim=1) / 1e-3
@@ -89,28 +93,21 @@ def test_fast_protocol(benchmark, encoder, frames, device):
     )
     speedup = FRAMES * each / benchmark.stats["median"]
 
-    with torch.no_grad():
-        z = torch.cat([encoder(batch.to(device)) for batch in frames.split(100)]).double()
-    covariance = torch.cov(z.T)
-    tc = covariance.diag().log().sum() - torch.logdet(covariance + 1e-3 * torch.eye(4096).to(z))
+    assert_audit_holds(encoder, frames.to(device), fast.tc)
     lee = wl.audit_encoder(encoder, frames[::25], protocol="paper").lee
-    errors = {
-        "kappa": fast.kappa / kappa - 1,
-        "tc": fast.tc / float(tc) - 1,
-        "lee": fast.lee / lee - 1,
-    }
+    errors = {"kappa": fast.kappa / kappa - 1, "lee": fast.lee / lee - 1}
     benchmark.extra_info.update(speedup=speedup, **errors)
     print(f"\nfast protocol on {device}: {speedup:.0f}x the batched probes; errors {errors}")
 
     assert abs(errors["kappa"]) < 0.02
     assert abs(errors["lee"]) < 0.02
-    assert abs(errors["tc"]) < 0.01
     assert not fast.unmeasured
     if device == "cpu":  # the ratio has not been measured on CUDA
         assert speedup >= 50
 
 
 def test_paper_protocol(benchmark, encoder, frames, device):
+    encoder.to(device)
     x = frames[::10].to(device)  # on fewer, the corrected figures, a fixed cost, would stand out
     # A frame needs its own latent, 128 probes and 8 transforms.
     batch = x[:137].to(memory_format=torch.channels_last)
@@ -124,6 +121,7 @@ def test_paper_protocol(benchmark, encoder, frames, device):
     benchmark.extra_info.update(overhead=overhead)
     print(f"\npaper protocol on {device}: {overhead:.2f}x bare forward passes")
 
+    assert_audit_holds(encoder, x, paper.tc, "paper")
     assert paper.kappa == pytest.approx(wl.audit_encoder(encoder, x).kappa, rel=0.02)
     if device == "cpu":
         assert overhead <= 1.2

@@ -14,6 +14,9 @@ import pytest
 import worldlemma
 from properties.mathematics.bisimulation.instances import garnet, pot_operator
 from worldlemma import bisimulation as bi
+from worldlemma_spec.csr.bisimulation import pseudometric
+from worldlemma_spec.csr.values import value_gap
+from worldlemma_spec.mdp import FiniteMDP
 
 ROOT = Path(__file__).parents[1]
 
@@ -61,6 +64,8 @@ def test_speed_against_fixed_point_iteration_with_pot(benchmark, baseline):
 
     d = benchmark.pedantic(bi.bisimulation_metric, (P, R), rounds=30, warmup_rounds=1)
     np.testing.assert_allclose(d, iterates[-1], rtol=0, atol=2e-6)
+    pseudometric(d, error=1e-6).assert_holds()
+    value_gap(FiniteMDP(P, R, gamma=0.9), d, c_r=0.1, c_t=0.9, error=1e-6).assert_holds()
     ratio = total / benchmark.stats.stats.median
     benchmark.extra_info.update(sweeps=sweeps, baseline_seconds=total, speed_up=ratio)
     print(f"\n{sweeps} sweeps, {total:.1f} s ({len(seconds)} timed): {ratio:,.0f} times faster")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from numerics.verdicts import assert_dreamers_targets_conform
 from worldlemma import open_run
 from worldlemma._core.tensors import read_state, write_state
 from worldlemma.dreamer.agent import Agent
@@ -79,3 +80,12 @@ def test_a_snapshot_from_the_cpu_gives_the_same_update_on_each_device(replay, de
     assert other.update(clips) == pytest.approx(
         reference.update(clips), rel=tolerance, abs=tolerance
     )
+
+
+def test_one_update(benchmark, replay, device):
+    agent = new_agent(CATCH, device)
+    clips = replay.sample(CATCH.batch, CATCH.length, np.random.default_rng(0))
+    before = agent.update(clips)
+    after = benchmark.pedantic(agent.update, (clips,), rounds=10)  # its floats wait for the device
+    assert after["reconstruction"] < before["reconstruction"]
+    assert_dreamers_targets_conform(device)
