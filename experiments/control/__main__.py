@@ -1,4 +1,4 @@
-"""`python -m experiments.control`: publish finished sweeps in the manual."""
+"""`python -m experiments.control`: run the deployment trial, and publish results in the manual."""
 
 from __future__ import annotations
 
@@ -7,14 +7,27 @@ from typing import Annotated
 
 import typer
 
-from experiments.control.page import COMMITTED, PAGE, blocks, committed, figure_path
+from experiments.control import deployment
+from experiments.control.page import COMMITTED, DEPLOYMENT, PAGE, blocks, committed, figure_path
 from experiments.publishing import filled
 from worldlemma import sweep
 from worldlemma._core.plot_style import save_figure
 from worldlemma._core.storage import write_file, write_json
-from worldlemma.cli._terminal import new_app, run_app
+from worldlemma.cli._terminal import SkipProperties, new_app, run_app
+from worldlemma.gate import require_properties
 
-app = new_app()
+app = new_app("The control study.")
+
+
+@app.command()
+def deploy(
+    out: Annotated[Path, typer.Option(help="Folder for the policies' runs.")],
+    skip_properties: SkipProperties = False,
+) -> None:
+    """Deploy policies trained on clean observations behind each denoiser, and store the result."""
+    gate = require_properties("cpu", override=skip_properties)
+    trials = [deployment.trial(seed, out / f"seed-{seed}") for seed in deployment.SEEDS]
+    write_json(DEPLOYMENT, {"format": 1, "gates": [gate], "trials": trials})
 
 
 @app.command()

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from experiments.control import deployment
 from experiments.control.tuning import tuning_table
 from experiments.publishing import DOCS
 from worldlemma import sweep
+from worldlemma._core.storage import read_json
 from worldlemma.sweep.results import Results
 
 COMMITTED = Path(__file__).resolve().parent / "results"
+DEPLOYMENT = COMMITTED / "deployment.json"
 PAGE = DOCS / "studies/control-study.md"
 _TUNING = "tuning-"
 
 
 def committed() -> dict[str, Results]:
     """Each committed sweep's results, by the name of its preset."""
-    return {file.stem: sweep.read_results(file) for file in sorted(COMMITTED.glob("*.json"))}
+    files = sorted(set(COMMITTED.glob("*.json")) - {DEPLOYMENT})
+    return {file.stem: sweep.read_results(file) for file in files}
 
 
 def figure_path(name: str, results: Results) -> str | None:
@@ -26,8 +30,10 @@ def figure_path(name: str, results: Results) -> str | None:
 
 
 def blocks() -> dict[str, str]:
-    """Each committed sweep's tables and curves, by the name of its preset."""
+    """Each committed sweep's tables and curves, by its preset's name, and the deployment's."""
     texts = {}
+    if DEPLOYMENT.exists():
+        texts["deployment"] = deployment.table(read_json(DEPLOYMENT, newest_format=1))
     for name, results in committed().items():
         figure = figure_path(name, results)
         curves = f"![Learning curves]({figure})\n\n" if figure else ""

@@ -15,12 +15,13 @@ PRESET_JOBS = {
     "figure-2-cpu": 2 * 5 * 3,
     "figure-3-cpu": 2 * 4 * 3,
     "table-1-cpu": 3 * 4 * 3,
-    "study-pendulum": (2 * 10 + 3 + 2) * 5,
-    "study-hopper": 7 * 3,
+    "study-pendulum": 4 * 3,
+    "study-faults": 2 * 3,
+    "study-hopper": 2 * 3 + 2,
     "study-short": 5,
     "study-denoising": 6 * 3 + 5,
-    "tuning-pendulum": 2 * 4 * 4 + 3,
-    "tuning-hopper": 5 * 3 + 3,
+    "tuning-pendulum": 5 * 2,
+    "tuning-hopper": 2,
 }
 
 
@@ -35,6 +36,8 @@ def test_every_preset_expands_to_its_grid(monkeypatch):
     assert counts == PRESET_JOBS
     for name in ("figure-2", "figure-3", "table-1"):
         assert {job["steps"] for job in settings(sweeps[name])} == {600_000}
+    for name in ("figure-2", "figure-2-cpu"):  # as DBC's authors stack them
+        assert {job["dbc"]["frames"] for job in settings(sweeps[name])} == {3}
 
 
 def test_lists_are_axes_and_floors_come_first_once_for_each_body(toml):
