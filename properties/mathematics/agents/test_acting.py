@@ -106,3 +106,12 @@ def test_weights_start_uniform_within_one_over_the_root_of_the_fan_in():
     tensors = [*both.layers[0], *both.layers[1], *perceptron(sizes, generator).parameters()]
     for tensor, fan_in in zip(tensors, (3, 3, 7, 7) * 2, strict=True):
         close(tensor.detach(), (2 * torch.rand(tensor.shape, generator=twin) - 1) / fan_in**0.5)
+
+
+def test_there_are_no_metrics_until_both_the_critics_and_the_actor_have_had_a_turn():
+    spaces = Spaces(FEATURES, (-1.0,) * ACTIONS, (1.0,) * ACTIONS)
+    sac = Agent(configured("method=raw", "sac.actor_every=2"), spaces, CPU).learner
+    sac.updates, batch = 1, textbook.random_batch(torch.Generator())  # as when resumed
+    for has_metrics in (False, True):
+        sac.update(batch)
+        assert bool(sac.metrics()) == has_metrics

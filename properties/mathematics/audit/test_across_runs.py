@@ -140,3 +140,8 @@ def test_a_measure_parts_the_runs_if_its_gap_is_clear_and_large(better, worse, o
         for name, earned, error in zip("abcd", (90, 90, 1, 1), better + worse, strict=True)
     ]
     assert ("On the same experience" in lead(*runs)) == apart
+
+
+def test_runs_that_name_no_task_are_compared_too():
+    (found,) = compare([run(name, 1) | {"provenance": {}} for name in "ab"])
+    assert (found.task, len(found.groups)) == (None, 2)

@@ -214,3 +214,14 @@ def test_a_part_whose_output_is_not_finite_is_named_unless_the_experience_is_to_
     assert part in named
     replay.observations[0, 0, 0] = np.nan
     assert numerics.measure(examine(agent(**changes), replay)).not_finite == ()
+
+
+def test_without_last_flags_an_episode_ends_where_the_next_begins():
+    replay = clips(10, 12)
+    replay.is_first[:] = np.isin(np.arange(12), [0, 1, 3, 6, 11])
+    assert experience.FAMILY.measure(examine(agent(), replay, replay)).value("episode_lengths") == 3
+
+
+def test_counted_zeros_are_flat_whatever_lies_beside_them():
+    values, counted = torch.tensor([[0, 0, 9.0]]), torch.tensor([[True, True, False]])
+    assert not skill.deviations(values, counted).any()

@@ -93,7 +93,7 @@ def test_missing_values_leave_out_a_checkpoint_or_a_channel_and_say_so():
         steps[1:-1], returns[1:-1], {n: channels[n][1:-1] for n in ("kappa", "tc")}
     )
     assert result.points == clean.points
-    for words in ("leaves out lee", "lack of return: step 8", "lack of tc: step 0"):
+    for words in ("leaves out lee", "lack of return: step 8. Left", "lack of tc: step 0"):
         assert words in " ".join(result.notes)
 
 

@@ -136,3 +136,11 @@ def test_all_else_is_the_inner_models_but_for_what_concerns_the_sensors(denoises
 @pytest.mark.parametrize("noise", [None, NOISE * [1, 0, 1]])
 def test_without_a_noise_level_for_each_channel_they_are_unmixed_in_their_own_spreads(noise):
     np.testing.assert_allclose(mixing_unit(calibrated(SEEN, noise)), SEEN.std((0, 1)))
+
+
+def test_rewards_are_denoised_step_by_step_behind_cues_too():
+    whole = calibrated(SEEN, NOISE, reward_noise_std=3.0)
+    state, given = run(whole).state.numpy(), (DONE[:, 0], np.ones(2))
+    found = RecallingModel(whole, whole, [Cue(0, 2)]).quick().step_reward
+    expected = whole.quick().step_reward(state, *given)
+    np.testing.assert_array_equal(found(np.pad(state, ((0, 0), (0, 2))), *given), expected)

@@ -229,3 +229,8 @@ def test_quadratics_hold_each_term_once_and_leading_keeps_the_greatest_variance(
     values = np.random.default_rng(0).normal(size=(40, 11))
     found, expected = (np.linalg.svdvals(each) for each in (features.leading(values), values))
     np.testing.assert_allclose(found, expected[:8])
+
+
+def test_a_constant_source_interacts_with_nothing():
+    values = np.random.default_rng(0).normal(size=(100, 3))
+    assert interaction(values[:, :1], values[:, 1:] * [1, 0]).tolist() == [1, 1]
