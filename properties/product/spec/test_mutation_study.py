@@ -8,7 +8,7 @@ import tomllib
 
 import pytest
 
-from experiments.mutation import scope
+from experiments.mutation import page, scope
 
 SUMS = """
 from functools import cache
@@ -106,3 +106,18 @@ def test_the_modules_exist_and_each_named_fault_can_still_be_planted():
     assert [module for module in scope.MODULES if not (scope.PACKAGE / module).exists()] == []
     for name, fault in tomllib.loads(scope.FAULTS.read_text("utf-8")).items():
         assert (scope.PACKAGE / fault["module"]).read_text("utf-8").count(fault["old"]) == 1, name
+
+
+def test_the_manual_shows_the_committed_result():
+    assert page.filled_page() == page.PAGE.read_text("utf-8")
+
+
+def test_a_survivor_counts_as_missed_unless_it_was_judged_equivalent(monkeypatch):
+    result = json.loads(page.COMMITTED.read_text("utf-8"))
+    outcomes = ["error", "wrong value", "survived", "survived", "not reached"]
+    row = result["mutants"][0]
+    result["mutants"] = [row | {"id": str(n), "outcome": each} for n, each in enumerate(outcomes)]
+    monkeypatch.setattr(page, "judgements", lambda: {"2": {"equivalent": "The same."}})
+    summary = page.tables(result)["summary"]
+    for counts in ("| 4 | 2 | 50.0% |", "| 3 | 1 | 33.3% |", "| 5 | 2 | 40.0% |"):
+        assert counts in summary
