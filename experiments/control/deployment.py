@@ -7,7 +7,7 @@ clean value.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -119,7 +119,7 @@ def _experience(policy: Agent, config: agents.TrainConfig, method: str) -> list[
     return environment.finished
 
 
-def table(results: Mapping[str, Any]) -> str:
+def table(results: dict[str, Any]) -> str:
     """A row for each denoiser, and a column for each sensor."""
     trials = results["trials"]
 

@@ -20,7 +20,7 @@ _RETUNED = (
     *("environments", "refresh_growth", "realign", "dbc.frames", "dmbp.unroll"),
     *("evaluate_every", "evaluation_episodes", "final_episodes"),
     *("sac.layer_norm", "sac.horizon", "sac.actor_every", "sac.policy_rate"),
-    *("sac.updates_per_step", "filter.updates_per_step"),
+    *("sac.discount", "sac.updates_per_step", "filter.updates_per_step", "filter.guarded"),
     *("recurrent.memory_dim", "recurrent.clips", "recurrent.length", "recurrent.burn_in"),
 )
 """The settings that the presets of format 1 lacked, or gave other values."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -231,7 +232,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "final_episodes": 20,
         "sac": SACSettings(
             hidden=(128, 128),
-            discount=0.99,
+            discount=0.995,
             updates_per_step=0.5,
             initial_temperature=0.2,
             layer_norm=True,
@@ -285,7 +286,8 @@ def configure(
 ) -> TrainConfig:
     """A preset, changed by `fields` and then by `key=value` overrides.
 
-    The default preset is "locomotion" for Hopper, Walker and Ant, and "small" otherwise.
+    The default preset is "locomotion" for Hopper, Walker and Ant, and "small" otherwise. Unless
+    `filter.guarded` is given, "locomotion" has the guard only where there are spikes or gaps.
 
     Example:
         >>> configure("Hopper-P", method="stack", overrides=["sac.hidden=64,64"]).sac.hidden
@@ -295,4 +297,8 @@ def configure(
         preset = "locomotion" if task.startswith(("Hopper", "Walker", "Ant")) else "small"
     if preset not in PRESETS:
         raise InputError(f"Unknown preset {preset!r}. Use one of {', '.join(PRESETS)}.")
-    return apply_overrides(TrainConfig(task=task, **PRESETS[preset]), overrides, **fields)
+    config = apply_overrides(TrainConfig(task=task, **PRESETS[preset]), overrides, **fields)
+    has_faults = config.spikes or config.gaps
+    if preset == "locomotion" and config.filter.guarded is None and not has_faults:
+        return replace(config, filter=replace(config.filter, guarded=False))
+    return config

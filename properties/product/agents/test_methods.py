@@ -143,6 +143,12 @@ def test_the_paper_preset_is_tables_3_and_4():
     assert (used.rate, used.width) == (3e-4, 256)
 
 
+def test_a_robot_has_the_guard_only_if_asked_or_if_its_sensors_have_faults():
+    cases = [], ["spikes=0.1"], ["gaps=0.1"], ["filter.guarded=true"]
+    chosen = [agents.configure("Hopper-P", overrides=case).filter.guarded for case in cases]
+    assert [each is not False for each in chosen] == [False, True, True, True]
+
+
 def test_titles_say_which_track_a_method_is():
     def title(*overrides):
         return agents.configure("Pendulum-P", overrides=overrides).title
