@@ -18,7 +18,7 @@ PRESET_JOBS = {
     "study-pendulum": 4 * 3,
     "study-faults": 2 * 3,
     "study-hopper": 2 * 3 + 2,
-    "study-short": 5,
+    "study-short": 4,
     "study-denoising": 6 * 3 + 5,
     "tuning-pendulum": 5 * 2,
     "tuning-hopper": 2,
