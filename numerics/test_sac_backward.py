@@ -25,7 +25,7 @@ def test_gain_over_autograd(benchmark, task, preset):
     config = agents.configure(task, preset, method="stack", warmup=WARMUP, noise=0.1)
     ours, theirs = (OnlineLearning(config, Interaction(config), torch.device("cpu")) for _ in "ab")
     rival = theirs.agent.learner
-    rival.gradients = Gradients(rival.gradients._networks, config.sac.discount, slopes=False)
+    rival.gradients = Gradients(rival.gradients._networks, config.sac, slopes=False)
 
     def seconds(learning, steps):
         start = time.process_time()

@@ -179,6 +179,8 @@ class Interface:
     """The observation that holds the reward that has just arrived, if one does."""
     action_repeat: int = 1
     """How many of the environment's own frames an action lasts. Their rewards are added up."""
+    action_hold: int = 1
+    """For how many steps an action is kept, while the agent observes each of them."""
     unit_actions: bool = True
     """Whether continuous actions are cut to [-1, 1] and stretched to the environment's bounds.
     Otherwise, and where it has no bounds, they are in its units."""

@@ -2,16 +2,15 @@
 
 from worldlemma.agents.checkpoints import load_policy
 from worldlemma.agents.methods import METHODS
+from worldlemma.agents.presets import PRESETS, configure
 from worldlemma.agents.results import Evaluation, TrainResult, read_result
 from worldlemma.agents.settings import (
-    PRESETS,
     DBCSettings,
     DMBPSettings,
     FilterSettings,
     RecurrentSettings,
     SACSettings,
     TrainConfig,
-    configure,
 )
 from worldlemma.agents.training import train
 

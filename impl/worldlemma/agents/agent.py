@@ -44,6 +44,7 @@ class Agent:
     def reset(self, count: int) -> None:
         """Forget the past: `count` episodes are about to begin."""
         self._memory: Array | None = None
+        self._age = 0
         self._readings = np.zeros((count, self.spaces.observation_dim), np.float32)
         self._actions = np.zeros((count, self.spaces.action_dim), np.float32)
 
@@ -51,6 +52,7 @@ class Agent:
         """Actions (count, A), in the task's own range, for noisy observations (count, D).
 
         A reading that is missing is NaN. A method without a filter takes the last that came.
+        Call it at every step: it holds each action for `config.action_repeat` calls.
         """
         seen = np.asarray(observations, np.float32)
         wanted = (len(self._actions), self.spaces.observation_dim)
@@ -62,7 +64,9 @@ class Agent:
         if not self.config.uses_filter:
             seen = self._readings = held(seen, self._readings)
         features, self._memory = self.front_end.step(self._memory, seen, self._actions)
-        self._actions = self.choose(self.standardised(features), explore=False)
+        if self._age % self.config.action_repeat == 0:
+            self._actions = self.choose(self.standardised(features), explore=False)
+        self._age += 1
         return self.spaces.scale(self._actions)
 
     def choose(self, inputs: Array, *, explore: bool) -> Array:

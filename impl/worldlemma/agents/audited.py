@@ -41,6 +41,7 @@ class AuditedAgent(nn.Module):
         self.front_end, self.encoder = agent.front_end.network, learner.encoder
         self.model = learner.model if whole else None
         (self.actor,) = learner.policy.as_modules()
+        self._combine = torch.mean if learner.settings.bootstrap == "mean" else torch.amin
         self._for_actor, self._for_critics = learner.actor_inputs, learner.critic_inputs
         self.critics = nn.ModuleList(learner.critics.as_modules() if whole else [])
         self.log_temperature = nn.Parameter(learner.log_temperature)
@@ -57,6 +58,7 @@ class AuditedAgent(nn.Module):
             interface=Interface(
                 observation=(spaces.observation_dim,),
                 actions=(ActionPart(spaces.action_dim, discrete=False),),
+                action_hold=agent.config.action_repeat,
                 notes=("SAC explores with draws, and is evaluated on the tanh of its mean.",),
             ),
         )
@@ -127,7 +129,10 @@ class AuditedAgent(nn.Module):
         return squashed_normal(self.actor(state[:, :-1][:, self._for_actor].to(self.draws)))
 
     def value(self, state: Tensor) -> Tensor | None:
-        """The soft value, E[min_i Q_i(s, a) - α log π(a | s)] over the policy's actions a."""
+        """The soft value, E[min_i Q_i(s, a) - α log π(a | s)] over the policy's actions a.
+
+        Where the critics' targets had their mean in place of the minimum, so has this.
+        """
         if not self.critics:
             return None
         inputs = state[:, :-1].to(self.draws)
@@ -136,7 +141,7 @@ class AuditedAgent(nn.Module):
         raw = normal.mean + normal.stddev * self.draws[:, None]
         log_density = normal.log_prob(raw) - tanh.log_abs_det_jacobian(raw, raw.tanh()).sum(-1)
         pairs = torch.cat([inputs[:, self._for_critics].expand(_DRAWS, -1, -1), raw.tanh()], dim=2)
-        values = torch.stack([critic(pairs)[..., 0] for critic in self.critics]).amin(dim=0)
+        values = self._combine(torch.stack([each(pairs)[..., 0] for each in self.critics]), dim=0)
         return torch.mean(values - self.log_temperature.exp() * log_density, dim=0)
 
     def _begin(self, inputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,8 @@ from worldlemma._core.errors import InputError
 from worldlemma._core.run_folder import DESCRIPTION, read_description
 from worldlemma._core.settings import config_from_json, flatten_config
 from worldlemma.agents.checkpoints import TRAINER
-from worldlemma.agents.settings import PRESETS, TrainConfig, configure
+from worldlemma.agents.presets import PRESETS, configure
+from worldlemma.agents.settings import TrainConfig
 
 _MARK = "began_in_format"
 _RETUNED = (
@@ -21,6 +22,8 @@ _RETUNED = (
     *("evaluate_every", "evaluation_episodes", "final_episodes"),
     *("sac.layer_norm", "sac.horizon", "sac.actor_every", "sac.policy_rate"),
     *("sac.discount", "sac.updates_per_step", "filter.updates_per_step", "filter.guarded"),
+    *("action_repeat", "warmup", "warmup_scale", "warmup_hold"),
+    *("sac.bootstrap", "sac.entropy_per_action", "sac.initial_temperature"),
     *("recurrent.memory_dim", "recurrent.clips", "recurrent.length", "recurrent.burn_in"),
 )
 """The settings that the presets of format 1 lacked, or gave other values."""

@@ -86,6 +86,7 @@ class Transitions:
     Args:
         sources: The environment of each episode. Their steps are taken to have come in rounds, of
             which the last is whole.
+        repeat: The steps for which each action was held, counted from its episode's start.
 
     Attributes:
         features: (rows, F), with room for more rows at the end.
@@ -99,8 +100,9 @@ class Transitions:
         limit: int,
         device: torch.device,
         sources: Sequence[int] | None = None,
+        repeat: int = 1,
     ) -> None:
-        self._device, self._limit = device, limit
+        self._device, self._limit, self._repeat = device, limit, repeat
         pairs = zip(episodes, encoded, strict=True)
         rows = to_rows([episode._replace(rewards=each.rewards) for episode, each in pairs])
         self.features = np.concatenate([each.features for each in encoded], dtype=np.float32)
@@ -110,6 +112,7 @@ class Transitions:
         index, is_step = np.arange(self._size), ~rows["is_first"]
         # At either end of an episode, a row is its own neighbour.
         self._previous, self._following = index - is_step, index + np.roll(is_step, -1)
+        self._ages = np.concatenate([np.arange(len(each.features)) for each in encoded])
 
         owner = np.repeat(sources or [0] * len(episodes), [len(each.features) for each in encoded])
         streams = [index[is_step & (owner == source)] for source in range(owner.max() + 1)]
@@ -134,13 +137,15 @@ class Transitions:
         if self._size > len(self._steps):
             room = self._size + self._size // 4 + 256
             names = ("features", "_previous", "_following", "_actions", "_rewards", "_continues")
-            for name in (*names, "_steps"):
+            for name in (*names, "_steps", "_ages"):
                 held = getattr(self, name)
                 setattr(self, name, np.resize(held, (room, *held.shape[1:])))
         for ours, new in zip(self._columns(), columns, strict=True):
             ours[start : self._size] = new
         rows, previous = np.arange(start, self._size), columns[1]
         steps = rows[previous != rows]
+        for row, before in zip(rows, previous, strict=True):
+            self._ages[row] = 0 if before == row else self._ages[before] + 1
         self._following[rows] = rows
         self._following[self._previous[steps]] = steps
         self._steps[self._count : self._count + len(steps)] = steps
@@ -162,10 +167,20 @@ class Transitions:
         """The latest `count` steps, or all that there are, oldest first."""
         return self._steps[max(0, self._count - min(count, self._limit)) : self._count]
 
+    def opens_action(self, steps: Rows) -> NDArray[np.bool_]:
+        """Whether each step is the first of its action. The policy chose at no other."""
+        return np.asarray((self._ages[steps] - 1) % self._repeat == 0)
+
     def draw(self, size: int, random: np.random.Generator) -> Rows:
-        """Steps, uniformly and with replacement."""
-        steps = self.recent(self._limit)
-        return steps[random.integers(len(steps), size=size)]
+        """First steps of actions, uniformly and with replacement.
+
+        An action that its episode's end cut short is as likely as any, or falls would seem rare.
+        """
+        steps, drawn = self.recent(self._limit), np.empty(0, np.intp)
+        while len(drawn) < size:
+            tried = steps[random.integers(len(steps), size=size * (2 * self._repeat - 1))]
+            drawn = np.append(drawn, tried[self.opens_action(tried)])
+        return drawn[:size]
 
     def sample(
         self, size: int, random: np.random.Generator, horizon: int = 1, discount: float = 1.0

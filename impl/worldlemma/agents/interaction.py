@@ -113,6 +113,11 @@ class Environment:
             self.finished.append(self.current()._replace(terminated=bool(terminated)))
         return Outcome(observation, float(reward), bool(terminated), bool(terminated or truncated))
 
+    @property
+    def age(self) -> int:
+        """The steps of the episode in progress."""
+        return len(self._recording)
+
     def current(self) -> Episode:
         """The episode in progress."""
         episode = self._recording.episode()

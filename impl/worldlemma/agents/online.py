@@ -68,11 +68,15 @@ class OnlineLearning:
         return list(chain(*self.world.episodes(step - span, step)))
 
     def _choose_actions(self) -> None:
+        config, hold = self._config, self._config.action_repeat
         if self.transitions is None:
-            self._actions = self._random.uniform(-1, 1, self._actions.shape).astype(np.float32)
+            reach, hold = config.warmup_scale, hold * config.warmup_hold
+            new = self._random.uniform(-reach, reach, self._actions.shape).astype(np.float32)
         else:
             inputs = self.transitions.features[self.transitions.latest]
-            self._actions = self.agent.choose(inputs, explore=True)
+            new = self.agent.choose(inputs, explore=True)
+        ages = np.array([[each.age] for each in self.world.environments])
+        self._actions = np.where(ages % hold, self._actions, new)
 
     def _end_round(self) -> dict[str, float]:
         outcomes, self._outcomes, logged = self._outcomes, [], {}
@@ -144,7 +148,9 @@ class OnlineLearning:
         episodes = list(chain(*streams))
         sources = [index for index, stream in enumerate(streams) for _ in stream]
         encoded = self._front_end.encode(episodes)
-        self.transitions = replay = Transitions(episodes, encoded, limit, self._device, sources)
+        self.transitions = replay = Transitions(
+            episodes, encoded, limit, self._device, sources, self._config.action_repeat
+        )
         if self._config.standardise and not self._front_end.learns_with_policy:
             self.agent.choose_units(replay.features)
             replay.features = self.agent.standardised(replay.features)

@@ -1,16 +1,14 @@
-"""The settings of a run, and the presets."""
+"""The settings of a run."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from worldlemma._core.errors import InputError
-from worldlemma._core.settings import apply_overrides, settings
+from worldlemma._core.settings import settings
 from worldlemma.agents.causal import CausalFrontEnd
 from worldlemma.agents.causal import FilterSettings as FilterSettings
 from worldlemma.agents.methods import METHODS
@@ -26,7 +24,7 @@ _Rate = Annotated[float, Field(gt=0, le=1)]
 
 @settings
 class SACSettings:
-    """The learner that every method shares. The last four are off in plain SAC, as here."""
+    """The learner that every method shares. The last five are off in plain SAC, as here."""
 
     hidden: Annotated[tuple[_Units, ...], Field(min_length=1, max_length=8)] = (64, 64)
     learning_rate: PositiveFloat = 1e-3
@@ -37,12 +35,15 @@ class SACSettings:
     replay_size: PositiveInt = 1_000_000
     updates_per_step: PositiveFloat = 1.0
     target_entropy: float | None = None
-    """None is minus the number of actions."""
+    """None is `entropy_per_action` times the number of actions."""
+    entropy_per_action: float = -1.0
     initial_temperature: PositiveFloat = 1.0
     layer_norm: bool = False
     """Whether the critics' hidden layers are normalised."""
     horizon: _Frames = 1
-    """The rewards that a critic's target adds up before it relies on a value."""
+    """The actions whose rewards a critic's target adds up before it relies on a value."""
+    bootstrap: Literal["lower", "mean"] = "lower"
+    """What that value is, of the two averaged critics'. The actor always climbs the lower."""
     actor_every: PositiveInt = 1
     """The critics' updates for each of the actor's and the temperature's."""
     policy_rate: _Rate = 1.0
@@ -128,6 +129,13 @@ class TrainConfig:
     or as printed is 2."""
     warmup: Annotated[int, Field(ge=10)] = 2000
     """Steps of random actions before anything learns."""
+    warmup_scale: _Rate = 1.0
+    """The share of the action range that they cover, around its middle."""
+    warmup_hold: _Frames = 1
+    """How many times longer than the policy's they are held."""
+    action_repeat: _Frames = 1
+    """The steps for which an action is held. The front end reads every one, and each counts in
+    `steps` and is discounted."""
     environments: Annotated[int, Field(ge=1, le=256)] = 1
     """Copies of the task that step in turn, and share each call of the policy and front end."""
     frames: _Frames = 8
@@ -160,10 +168,10 @@ class TrainConfig:
                 f"The run has {self.steps} steps, but nothing learns in the first {self.warmup}. "
                 "Give more steps, or set a smaller warmup."
             )
-        if self.environments > min(self.warmup, self.sac.replay_size):
+        if self.environments * self.action_repeat > min(self.warmup, self.sac.replay_size):
             raise InputError(
-                f"Each of the {self.environments} environments needs a step in the warm-up and in "
-                "the replay. Use fewer, or raise warmup and sac.replay_size."
+                f"Each of the {self.environments} environments needs a whole action in the warm-up "
+                "and in the replay. Use fewer, or raise warmup and sac.replay_size."
             )
         needs_noise = METHODS[self.method].needs_noise or (self.uses_filter and self.delta is None)
         if needs_noise and self.noise == 0:
@@ -176,6 +184,11 @@ class TrainConfig:
     def reward_noise_std(self) -> float:
         """The standard deviation of the reward noise."""
         return self.noise if self.reward_noise is None else self.reward_noise
+
+    @property
+    def horizon_steps(self) -> int:
+        """`sac.horizon`, in steps of the task."""
+        return self.sac.horizon * self.action_repeat
 
     @property
     def conditions(self) -> str:
@@ -212,93 +225,3 @@ class TrainConfig:
         """The method in words."""
         track = " (as printed)" if self.as_printed else " (corrected)"
         return METHODS[self.method].title + track * self.uses_filter
-
-
-PRESETS: dict[str, dict[str, Any]] = {
-    "small": {
-        "environments": 4,
-        "refresh_growth": 0.1,
-        "realign": True,
-        "sac": SACSettings(layer_norm=True, horizon=3, actor_every=2, policy_rate=0.01),
-    },
-    "locomotion": {
-        "steps": 100_000,
-        "warmup": 5000,
-        "environments": 8,
-        "refresh_growth": 0.2,
-        "realign": True,
-        "evaluate_every": 25_000,
-        "evaluation_episodes": 5,
-        "final_episodes": 20,
-        "sac": SACSettings(
-            hidden=(128, 128),
-            discount=0.995,
-            updates_per_step=0.5,
-            initial_temperature=0.2,
-            layer_norm=True,
-            horizon=5,
-            actor_every=2,
-            policy_rate=0.005,
-        ),
-        "filter": FilterSettings(updates_per_step=0.02),
-        "dbc": DBCSettings(hidden_dim=128),
-    },
-    # Tables 3 and 4 of the CSR-ADM paper. Its δ = 2 and UNet come with the variant as printed.
-    "paper": {
-        "steps": 600_000,
-        "noise": 2.0,
-        "standardise": False,
-        "warmup": 5000,
-        "evaluate_every": 10_000,
-        "sac": SACSettings(
-            hidden=(256, 256),
-            learning_rate=3e-4,
-            discount=0.99,
-            target_rate=0.005,
-            batch_size=64,
-            target_entropy=0.2,
-        ),
-        "filter": FilterSettings(hidden_dim=256, learning_rate=3e-4, updates_per_step=1.0),
-        "dbc": DBCSettings(hidden_dim=256, learning_rate=3e-4),
-        "dmbp": DMBPSettings(hidden_dim=256, learning_rate=3e-4, updates_per_step=1.0),
-    },
-    "debug": {
-        "steps": 400,
-        "warmup": 250,
-        "refresh_every": 100,
-        "evaluate_every": 150,
-        "evaluation_episodes": 1,
-        "final_episodes": 2,
-        "sac": SACSettings(hidden=(16, 16), batch_size=16),
-        "filter": FilterSettings(
-            memory_dim=8, hidden_dim=8, first_updates=3, updates_per_step=0.02
-        ),
-        "dbc": DBCSettings(latent_dim=8, hidden_dim=16),
-        "dmbp": DMBPSettings(hidden_dim=16, first_updates=3, updates_per_step=0.02),
-        "recurrent": RecurrentSettings(memory_dim=8, clips=4, length=4, burn_in=2),
-    },
-}
-"""Each preset's departures from `TrainConfig`'s defaults."""
-
-
-def configure(
-    task: str, preset: str | None = None, *, overrides: Iterable[str] = (), **fields: Any
-) -> TrainConfig:
-    """A preset, changed by `fields` and then by `key=value` overrides.
-
-    The default preset is "locomotion" for Hopper, Walker and Ant, and "small" otherwise. Unless
-    `filter.guarded` is given, "locomotion" has the guard only where there are spikes or gaps.
-
-    Example:
-        >>> configure("Hopper-P", method="stack", overrides=["sac.hidden=64,64"]).sac.hidden
-        (64, 64)
-    """
-    if preset is None:
-        preset = "locomotion" if task.startswith(("Hopper", "Walker", "Ant")) else "small"
-    if preset not in PRESETS:
-        raise InputError(f"Unknown preset {preset!r}. Use one of {', '.join(PRESETS)}.")
-    config = apply_overrides(TrainConfig(task=task, **PRESETS[preset]), overrides, **fields)
-    has_faults = config.spikes or config.gaps
-    if preset == "locomotion" and config.filter.guarded is None and not has_faults:
-        return replace(config, filter=replace(config.filter, guarded=False))
-    return config

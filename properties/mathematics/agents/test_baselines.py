@@ -146,8 +146,18 @@ def recurrent_case(lengths, *overrides):
     ]
     front_end = Memories(2, ACTIONS, config, CPU)
     front_end.learn(episodes, None)
-    replay = Transitions(episodes, front_end.in_training().encode(episodes), 100, CPU)
-    return config, front_end, replay
+    encoded = front_end.in_training().encode(episodes)
+    return config, front_end, Transitions(episodes, encoded, 100, CPU, repeat=config.action_repeat)
+
+
+def test_clips_of_held_actions_teach_only_their_first_steps_and_have_room_for_the_horizon():
+    config, _, replay = recurrent_case([13, 2, 6], "recurrent.length=3", "action_repeat=3")
+    reached = set()
+    for seed in range(10):
+        rows, clip, time = draw_clips(replay, config, np.random.default_rng(seed))
+        reached |= set(rows[clip, time])
+        assert time.max() + 2 * 3 <= rows.shape[1]
+    assert reached == {1, 4, 7, 10, 13, 15, 18, 21}
 
 
 def test_clips_give_each_step_its_burn_in_and_horizon_and_reach_every_step():

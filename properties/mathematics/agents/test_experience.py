@@ -56,6 +56,18 @@ def test_transitions_are_the_latest_steps_and_end_only_at_termination(history, l
 
 
 @given(histories(), st.integers(1, 4))
+def test_each_held_action_is_drawn_equally_often_and_only_at_its_first_step(history, repeat):
+    encoded, count = FrameStack(2, 1, 1).encode(history), 20_000
+    replay = Transitions(history, encoded, 99, torch.device("cpu"), repeat=repeat)
+    steps, counts = replay.sample(count, np.random.default_rng(0)).rewards.unique(
+        return_counts=True
+    )
+    assert steps.tolist() == [step for episode in history for step in episode.rewards[::repeat]]
+    assert counts.sum() == count
+    np.testing.assert_allclose(counts, count / len(steps), rtol=0.2)
+
+
+@given(histories(), st.integers(1, 4))
 def test_a_stack_holds_the_latest_frames_of_its_own_episode(episodes, frames):
     for episode, encoded in zip(episodes, FrameStack(2, 1, frames).encode(episodes), strict=True):
         for t, features in enumerate(encoded.features):
@@ -103,7 +115,8 @@ def test_adding_rounds_gives_the_transitions_that_encoding_them_all_would(rounds
     def encoded(until):
         pairs = [(e, i) for i, own in enumerate(streams) for e in overlapping(own, 0, until)]
         episodes, sources = zip(*pairs, strict=True)
-        return Transitions(episodes, FrameStack(1, 1, 1).encode(episodes), 10, cpu, sources)
+        features = FrameStack(1, 1, 1).encode(episodes)
+        return Transitions(episodes, features, 10, cpu, sources, repeat=3)
 
     start = data.draw(st.integers(1, count - 1))
     grown, restored = encoded(start), encoded(start)
@@ -118,4 +131,5 @@ def test_adding_rounds_gives_the_transitions_that_encoding_them_all_would(rounds
     for replay in (grown, restored):
         found, wanted = (each.batch(each.recent(99), 3, 0.7) for each in (replay, whole))
         assert all(map(torch.equal, found, wanted))
+        np.testing.assert_equal(*(each.opens_action(each.recent(99)) for each in (replay, whole)))
         np.testing.assert_array_equal(replay.features[replay.latest], seen[count - 1])

@@ -49,11 +49,17 @@ def test_the_target_is_the_reward_at_termination_and_otherwise_bootstraps_on_the
 
 @pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("layer_norm", [True, False])
-@pytest.mark.parametrize(("hidden", "saturated"), [("16", 0), ("16,12", 1), ("8,19,12", 0)])
-def test_sacs_losses_and_gradients_are_the_textbooks(compiled, layer_norm, hidden, saturated):
-    sac, batch, generator = make(f"sac.hidden={hidden}", f"sac.layer_norm={layer_norm}")
+@pytest.mark.parametrize(
+    ("hidden", "saturated", "bootstrap"),
+    [("16", 0, "lower"), ("16,12", 1, "lower"), ("8,19,12", 0, "lower"), ("16", 0, "mean")],
+)
+def test_sacs_losses_and_gradients_are_the_textbooks(
+    compiled, layer_norm, hidden, saturated, bootstrap
+):
+    settings = f"sac.hidden={hidden}", f"sac.layer_norm={layer_norm}", f"sac.bootstrap={bootstrap}"
+    sac, batch, generator = make(*settings)
     if not compiled:
-        sac.gradients = Gradients(sac.gradients._networks, textbook.DISCOUNT, slopes=True)
+        sac.gradients = Gradients(sac.gradients._networks, sac.settings, slopes=True)
     if saturated:  # one action pinned at 1, and another's spread at its upper limit
         sac.actor.layers[-1][1][0, 0, [0, ACTIONS + 1]] = torch.tensor([30.0, 5.0])
     features = batch.features.clone().requires_grad_()
@@ -121,6 +127,12 @@ def test_the_temperature_moves_the_entropy_towards_its_target(target, direction)
     assert step == pytest.approx(direction * sac.settings.learning_rate, rel=1e-3)  # Adam's first
 
 
+def test_the_target_entropy_follows_the_number_of_actions_unless_it_is_given():
+    assert make()[0].target_entropy == -ACTIONS
+    assert make("sac.entropy_per_action=-2")[0].target_entropy == -2 * ACTIONS
+    assert make("sac.entropy_per_action=-2", "sac.target_entropy=0")[0].target_entropy == 0
+
+
 def test_realigning_composes_every_network_with_the_ridge_regression_of_old_inputs_on_new():
     config = textbook.configured("method=raw", "sac.policy_rate=0.3", "sac.layer_norm=true")
     agent = Agent(config, Spaces(FEATURES, (-1.0,) * ACTIONS, (1.0,) * ACTIONS), CPU)
@@ -153,14 +165,16 @@ def test_features_are_standardised_but_a_still_one_is_not_blown_up():
     close(agent.scale, [1e-4] * 3)
 
 
-def test_an_update_is_taken_on_a_batch_of_the_set_size_horizon_and_discount():
+@pytest.mark.parametrize("repeat", [1, 2])
+def test_an_update_is_taken_on_a_batch_of_the_set_size_horizon_and_discount(repeat):
     random = np.random.default_rng(0)
     shapes = [(10, FEATURES), (9, ACTIONS), 9]
     episodes = [Episode(*(random.normal(size=shape).astype("f") for shape in shapes), True)]
     replay = Transitions(episodes, FrameStack(FEATURES, ACTIONS, 1).encode(episodes), 99, CPU)
-    ours, twin = (make("sac.horizon=3")[0] for _ in "ab")
+    ours, twin = (make("sac.horizon=3", f"action_repeat={repeat}")[0] for _ in "ab")
     ours.learn(replay, np.random.default_rng(1))
-    twin.update(replay.sample(textbook.SIZE, np.random.default_rng(1), 3, textbook.DISCOUNT))
+    steps = replay.draw(textbook.SIZE, np.random.default_rng(1))
+    twin.update(replay.batch(steps, 3 * repeat, textbook.DISCOUNT))
     assert torch.equal(ours.critics.weights, twin.critics.weights)
     assert ours.updates == 1
 

@@ -73,7 +73,9 @@ def losses_of(sac, batch, noise):
         return apply(weights, inputs, actions, normalised=sac.settings.layer_norm)[..., 0]
 
     next_a, next_log_density = draw(actor, next_s[:, sac.actor_inputs], noise[1])
-    next_value = values(targets, next_s, next_a).amin(0) - TEMPERATURE * next_log_density
+    first, second = values(targets, next_s, next_a)
+    relied_on = {"lower": torch.minimum(first, second), "mean": (first + second) / 2}
+    next_value = relied_on[sac.settings.bootstrap] - TEMPERATURE * next_log_density
     y = (r + DISCOUNT * continues * next_value).detach()
     new_a, log_density = draw(actor, s[:, sac.actor_inputs], noise[0])
     drawn = values(critics, s.detach(), new_a)

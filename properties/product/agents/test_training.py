@@ -12,6 +12,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from properties.product.agents.toy_tasks import MODEL_FREE, STEPS, task_id
 from worldlemma import InputError, agents, envs, open_run
 from worldlemma.agents import training
+from worldlemma.agents.interaction import Interaction
+from worldlemma.agents.online import OnlineLearning
+from worldlemma.audit.playing.episodes import AgentPlayer, notes_on
+from worldlemma.audit.playing.stage import Arrival
 
 pytestmark = pytest.mark.filterwarnings("ignore::worldlemma.csr.CollapseWarning")
 
@@ -62,6 +66,8 @@ def run(tmp_path_factory):
         (task_id("Match"), "dmbp", ["dmbp.updates_per_step=0.1"]),
         (task_id("Match"), "dmbp-clean", ["dmbp.updates_per_step=0.1"]),
         (task_id("Match"), "recurrent", IMPROVED),
+        (task_id("Match"), "recurrent", [*IMPROVED, "action_repeat=2"]),
+        ("Hopper-P", "stack", [*IMPROVED, "action_repeat=3", "sac.bootstrap=mean"]),
         (task_id("Match"), "csr-adm", [*IMPROVED, "gaps=0.1", "distractors.slow=1"]),
     ],
 )
@@ -72,6 +78,41 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, task, method, sett
     continued = agents.train(config, tmp_path / "broken", device="cpu")
     assert continued.evaluations == whole.evaluations
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
+
+
+def test_an_action_is_held_alike_in_training_in_evaluation_and_in_the_audits_play(tmp_path):
+    config = short(task_id("Match"), "stack", "environments=3", "action_repeat=3")
+    agents.train(config, tmp_path, device="cpu")
+    chunks = [np.load(path) for path in sorted(tmp_path.glob("replay/*"))]
+    trained = np.concatenate([chunk["action"][~chunk["is_first"]] for chunk in chunks])
+
+    policy, cues = agents.load_policy(tmp_path), np.random.default_rng(0).normal(size=(STEPS, 2, 2))
+    model = open_run(tmp_path).checkpoints[-1].load()
+    player, evaluated, played = AgentPlayer(model, 1, torch.device("cpu"), 0), [], []
+    for _ in range(2):
+        policy.reset(2)
+        for t, seen in enumerate(cues.astype(np.float32)):
+            evaluated.append(policy.act(seen)[1])
+            arrivals = [Arrival(each, None, 0.0, False, False) for each in seen]
+            kept = {0: None, 1: [1]}.get(t, [0])  # the other episode ends at once
+            with torch.no_grad():
+                played.append(player(arrivals[bool(t) :], kept)[0][-1])
+
+    for actions in (trained, evaluated, played):
+        changes = np.diff(np.reshape(actions, (-1, STEPS))) != 0
+        assert (changes == [False, False, True, False]).all()
+    assert notes_on(model) == ["Each action is held for 3 steps, and the agent observes them all."]
+
+
+def test_the_warm_up_holds_its_own_actions_longer_and_keeps_them_in_its_share_of_the_range():
+    settings = ["warmup=99", "sac.replay_size=99", "action_repeat=2", "warmup_hold=2"]
+    config = short(task_id("Match"), "raw", *settings, "warmup_scale=0.25")
+    learning = OnlineLearning(config, Interaction(config), torch.device("cpu"))
+    for _ in range(95):
+        learning.advance()
+    actions = np.array([episode.actions[:, 0] for episode in learning.episodes(95, 95)])
+    assert ((np.diff(actions) != 0) == [False, False, False, True]).all()
+    assert -0.25 <= actions.min() < -0.2 < 0.2 < actions.max() <= 0.25
 
 
 def test_a_run_continues_from_a_timed_save_in_its_warm_up(run, tmp_path, monkeypatch):

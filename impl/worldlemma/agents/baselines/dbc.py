@@ -135,7 +135,7 @@ class DBC(SAC):
     def learn(self, replay: Transitions, random: np.random.Generator) -> None:
         settings = self.settings
         steps = replay.draw(settings.batch_size, random)
-        self.train(replay.batch(steps, settings.horizon, settings.discount), replay.batch(steps))
+        self.train(replay.batch(steps, self.horizon, settings.discount), replay.batch(steps))
 
     @torch.enable_grad()
     def train(self, batch: Batch, first_steps: Batch) -> None:

@@ -136,10 +136,11 @@ def draw_clips(replay: Transitions, config: TrainConfig, random: np.random.Gener
     count, length, burn_in = settings.clips, settings.length, settings.burn_in
     drawn, place = replay.draw(count, random), random.integers(length, size=count)
     starts = replay.walk(drawn, -(burn_in + length))[np.arange(count), burn_in + place + 1]
-    rows = replay.walk(starts, burn_in + length + config.sac.horizon - 1)
+    rows = replay.walk(starts, burn_in + length + config.horizon_steps - 1)
     opens = (rows == drawn[:, None]).argmax(axis=1) - place
     within = np.arange(1, rows.shape[1]) - opens[:, None]
-    clip, time = np.nonzero((within >= 0) & (within < length) & (rows[:, 1:] != rows[:, :-1]))
+    is_choice = (rows[:, 1:] != rows[:, :-1]) & replay.opens_action(rows[:, 1:])
+    clip, time = np.nonzero((within >= 0) & (within < length) & is_choice)
     chosen = np.resize(random.permutation(len(clip)), config.sac.batch_size)
     return Clips(rows, clip[chosen], time[chosen] + 1)
 
@@ -177,7 +178,7 @@ class RecurrentSAC(SAC):
         settings, width, device = self.settings, self._width, self.log_temperature.device
         rows, clip, time = draw_clips(replay, self._config, random)
         steps = rows[clip, time]
-        last = replay.ahead(steps, settings.horizon, settings.discount)[0]
+        last = replay.ahead(steps, self.horizon, settings.discount)[0]
         now, later = (
             torch.from_numpy(clip * rows.shape[1] + index).to(device)
             for index in (time - 1, (rows[clip] == last[:, None]).argmax(axis=1))
@@ -188,9 +189,7 @@ class RecurrentSAC(SAC):
         theirs = self.memories.critics(inputs).flatten(0, 1)
         with torch.no_grad():
             plain, target = inputs.flatten(0, 1), self.target_memory(inputs).flatten(0, 1)
-            _, actions, rewards, _, continues = replay.batch(
-                steps, settings.horizon, settings.discount
-            )
+            _, actions, rewards, _, continues = replay.batch(steps, self.horizon, settings.discount)
             features = torch.cat([own[now], plain[now], theirs[now]], dim=1)
             following = torch.cat([own[later], plain[later], target[later]], dim=1)
 

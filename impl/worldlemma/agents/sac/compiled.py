@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -22,9 +23,11 @@ from worldlemma.agents.sac.losses import (
     CriticTerms,
     Gradients,
     Networks,
-    soft_target,
 )
 from worldlemma.agents.sac.perceptrons import Perceptrons
+
+if TYPE_CHECKING:
+    from worldlemma.agents.settings import SACSettings
 
 _Step = Callable[[], object]
 
@@ -108,13 +111,14 @@ class _Pass:
 
 
 class CompiledGradients(Gradients):
-    """`Gradients` for batches of `rows` transitions, on the CPU.
+    """`Gradients` for batches of the set size, on the CPU.
 
     `of_actor` spoils the critics' gradient, so it comes first.
     """
 
-    def __init__(self, networks: Networks, discount: float, *, slopes: bool, rows: int) -> None:
-        super().__init__(networks, discount, slopes=slopes)
+    def __init__(self, networks: Networks, settings: SACSettings, *, slopes: bool) -> None:
+        super().__init__(networks, settings, slopes=slopes)
+        rows = settings.batch_size
         self._actor, self._critics = _Pass(networks.actor, rows), _Pass(networks.critics, rows)
         self._targets = _Pass(networks.targets, rows, shared=self._critics)
         width = networks.critics.sizes[0] - networks.actor.sizes[-1] // 2
@@ -123,14 +127,7 @@ class CompiledGradients(Gradients):
 
     def of_critics(self, batch: Batch, noise: Tensor, temperature: Tensor) -> CriticTerms:
         critics, log_density = self._critics, self._draw(batch.next_features, noise, self._targets)
-        target = soft_target(
-            batch.rewards,
-            batch.continues,
-            torch.from_numpy(self._values),
-            log_density,
-            discount=self._discount,
-            temperature=temperature,
-        )
+        target = self._target(batch, torch.from_numpy(self._values), log_density, temperature)
         critics.inputs[:, self._features] = batch.features.numpy()[:, self._networks.critic_inputs]
         critics.inputs[:, self._actions] = batch.actions.numpy()
         critics.forward()

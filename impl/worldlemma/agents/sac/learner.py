@@ -58,6 +58,7 @@ class SAC:
         device: torch.device,
     ) -> None:
         settings = self.settings = config.sac
+        self.horizon = config.horizon_steps
         self._generator, self._action_dim, self.updates = generator, action_dim, 0
 
         def network(columns: slice, extra: int, outputs: int, count: int) -> Perceptrons:
@@ -75,8 +76,8 @@ class SAC:
             self.policy.weights.copy_(self.actor.weights)
         self.log_temperature = self.actor.weights.new_tensor(math.log(settings.initial_temperature))
         self.temperature_gradient = torch.zeros_like(self.log_temperature)
-        entropy = settings.target_entropy
-        self.target_entropy = -float(action_dim) if entropy is None else entropy
+        entropy, by_size = settings.target_entropy, settings.entropy_per_action * action_dim
+        self.target_entropy = by_size if entropy is None else entropy
 
         rate, last_layers = settings.learning_rate, 2 * (settings.hidden[-1] + 1)
         self._optimisers = (
@@ -87,11 +88,8 @@ class SAC:
         networks = Networks(
             self.actor, self.critics, self.targets, self.actor_inputs, self.critic_inputs
         )
-        self.gradients = Gradients(networks, settings.discount, slopes=self.trains_inputs)
-        if device.type == "cpu":
-            self.gradients = CompiledGradients(
-                networks, settings.discount, slopes=self.trains_inputs, rows=settings.batch_size
-            )
+        kind = CompiledGradients if device.type == "cpu" else Gradients
+        self.gradients = kind(networks, settings, slopes=self.trains_inputs)
         self._critic_terms: CriticTerms | None = None
         self._actor_terms: ActorTerms | None = None
 
@@ -123,7 +121,7 @@ class SAC:
     def learn(self, replay: Transitions, random: np.random.Generator) -> None:
         """Draw a batch, and take one update on it."""
         settings = self.settings
-        self.update(replay.sample(settings.batch_size, random, settings.horizon, settings.discount))
+        self.update(replay.sample(settings.batch_size, random, self.horizon, settings.discount))
 
     def update(self, batch: Batch) -> tuple[CriticTerms, ActorTerms | None]:
         """Take a step on the critics' loss, and when it is their turn on the other two."""

@@ -7,13 +7,14 @@ a~ and a~' drawn from the policy at s and s', and Q̄ the averaged critics, the 
     actor         α log π(a~) - min_i Q_i(s, a~)
     temperature   -log α (log π(a~) + target entropy)
 
+With `sac.bootstrap=mean`, y has the mean of the Q̄_i in place of their minimum.
 Actions lie in [-1, 1]. Shape letters: B batch, F features, A actions.
 """
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,6 +23,9 @@ from torch.nn.functional import softplus
 
 from worldlemma.agents.experience import Batch
 from worldlemma.agents.sac.perceptrons import Perceptrons
+
+if TYPE_CHECKING:
+    from worldlemma.agents.settings import SACSettings
 
 LOG_STD_RANGE = (-20.0, 2.0)
 
@@ -98,22 +102,16 @@ class Gradients:
     With `slopes` it also gives the gradients at the features, with which to train an encoder.
     """
 
-    def __init__(self, networks: Networks, discount: float, *, slopes: bool) -> None:
-        self._networks, self._discount, self._slopes = networks, discount, slopes
+    def __init__(self, networks: Networks, settings: SACSettings, *, slopes: bool) -> None:
+        self._networks, self._settings, self._slopes = networks, settings, slopes
 
     @torch.enable_grad()
     def of_critics(self, batch: Batch, noise: Tensor, temperature: Tensor) -> CriticTerms:
         """`noise` (B, A) draws the next actions."""
         actor, critics, targets, for_actor, for_critics = self._networks
         actions, log_density = draw(actor(batch.next_features[:, for_actor])[0], noise)
-        target = soft_target(
-            batch.rewards,
-            batch.continues,
-            targets(torch.cat([batch.next_features[:, for_critics], actions], dim=1))[..., 0],
-            log_density,
-            discount=self._discount,
-            temperature=temperature,
-        )
+        following = targets(torch.cat([batch.next_features[:, for_critics], actions], dim=1))
+        target = self._target(batch, following[..., 0], log_density, temperature)
         weights, inputs = _leaves(critics.weights, batch.features[:, for_critics])
         values = critics(torch.cat([inputs, batch.actions], dim=1), weights)[..., 0]
         errors = values - target
@@ -130,6 +128,14 @@ class Gradients:
         loss = (temperature * log_density - values.amin(dim=0)).mean()
         slope = self._fill(actor, loss, weights, inputs)
         return ActorTerms(values.detach(), log_density.detach(), slope)
+
+    def _target(
+        self, batch: Batch, values: Tensor, log_density: Tensor, temperature: Tensor
+    ) -> Tensor:
+        if self._settings.bootstrap == "mean":
+            values = values.mean(dim=0).expand_as(values)
+        given = batch.rewards, batch.continues, values, log_density
+        return soft_target(*given, discount=self._settings.discount, temperature=temperature)
 
     def _fill(
         self, network: Perceptrons, loss: Tensor, weights: Tensor, inputs: Tensor

@@ -17,7 +17,7 @@ from worldlemma.audit.measures.inputs import as_float, as_tensor
 from worldlemma.audit.measures.played import Episode
 from worldlemma.audit.playing.observations import Array
 from worldlemma.audit.playing.stage import Arrival, Stage
-from worldlemma.protocols import Observer, SequenceModel
+from worldlemma.protocols import Described, Observer, SequenceModel
 
 _WINDOW = 32
 """The steps that an agent with `trace` and no `observe` is shown again for each action."""
@@ -78,10 +78,15 @@ class AgentPlayer:
         self._agent, self._size, self._device = agent, action_size, device
         self._checked, self._seeds = CheckedAgent(agent, action_size), np.random.default_rng(seed)
         self._actions, self._memory = torch.empty(0), list[Tensor]()
+        self._hold, self._age = _hold_of(agent), 0
 
     def __call__(self, arrivals: Sequence[Arrival], kept: list[int] | None) -> tuple[Array, Tensor]:
         state = self.follow(arrivals, kept)
-        self._actions = self._checked.act(state, int(self._seeds.integers(2**62)))[0]
+        self._age = 0 if kept is None else self._age + 1
+        if self._age % self._hold:
+            self._actions = self._actions[kept]
+        else:
+            self._actions = self._checked.act(state, int(self._seeds.integers(2**62)))[0]
         if (size := self._actions.shape[1]) != self._size:
             raise NotMeasurable(f"It has {size} actions, and the environment {self._size}.")
         return self._actions.cpu().numpy(), state
@@ -125,7 +130,14 @@ class AgentPlayer:
 
 
 def notes_on(agent: object) -> list[str]:
-    """How `AgentPlayer` has to make do."""
+    """Where `AgentPlayer` does more than observe and draw."""
+    hold = _hold_of(agent)
+    notes = [f"Each action is held for {hold} steps, and the agent observes them all."] * (hold > 1)
     if isinstance(agent, SequenceModel) and not isinstance(agent, Observer):
-        return [f"The agent has no `observe`, so it acts on a trace of its last {_WINDOW} steps."]
-    return []
+        notes += [f"The agent has no `observe`, so it acts on a trace of its last {_WINDOW} steps."]
+    return notes
+
+
+def _hold_of(agent: object) -> int:
+    interface = agent.traits.interface if isinstance(agent, Described) else None
+    return interface.action_hold if interface else 1
