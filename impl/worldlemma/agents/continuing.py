@@ -22,7 +22,7 @@ _RETUNED = (
     *("evaluate_every", "evaluation_episodes", "final_episodes"),
     *("sac.layer_norm", "sac.horizon", "sac.actor_every", "sac.policy_rate"),
     *("sac.discount", "sac.updates_per_step", "filter.updates_per_step", "filter.guarded"),
-    *("action_repeat", "warmup", "warmup_scale", "warmup_hold"),
+    *("action_repeat", "warmup_scale", "warmup_hold"),
     *("sac.bootstrap", "sac.entropy_per_action", "sac.initial_temperature"),
     *("recurrent.memory_dim", "recurrent.clips", "recurrent.length", "recurrent.burn_in"),
 )

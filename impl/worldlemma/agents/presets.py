@@ -98,14 +98,14 @@ PRESETS: dict[str, dict[str, Any]] = {
 _WALKER = ("sac.discount=0.997", "sac.horizon=3", "sac.entropy_per_action=-1")
 # Ant seldom falls, and a long view only blurs each action's small effect.
 _ANT = (
-    *("warmup=10000", "warmup_scale=0.5", "sac.discount=0.97", "sac.horizon=1"),
+    *("warmup_scale=0.5", "sac.discount=0.97", "sac.horizon=1"),
     *("sac.initial_temperature=0.05", "sac.entropy_per_action=-1"),
 )
 _ROBOTS: dict[str | None, tuple[str, ...]] = {
     "Walker": _WALKER,
     # Blind to its pitch, it can only stand by bracing its legs, which long, steady actions find.
     "Walker-V": (
-        *(*_WALKER, "warmup=15000", "warmup_hold=10", "action_repeat=6"),
+        *(*_WALKER, "warmup_hold=10", "action_repeat=6"),
         *("sac.horizon=4", "sac.entropy_per_action=-2.5"),
     ),
     "Ant": _ANT,

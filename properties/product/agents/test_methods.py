@@ -182,3 +182,17 @@ def test_a_collapse_of_dbcs_encoder_is_logged_and_explained(tmp_path, monkeypatc
     logged, reason = dbc_health("Match", tmp_path)
     assert logged["representation/collapsed"] == 1
     assert "raw observations" in reason
+
+
+def test_a_robots_own_values_yield_to_the_users_and_belong_to_its_preset_alone():
+    def repeat_and_discount(*arguments, **options):
+        config = agents.configure(*arguments, steps=5001, **options)
+        return config.action_repeat, config.sac.discount
+
+    assert repeat_and_discount("Hopper-V") == (3, 0.993)
+    assert repeat_and_discount("Walker") == repeat_and_discount("Walker-P") == (3, 0.997)
+    assert repeat_and_discount("Walker-V") == (6, 0.997)
+    assert repeat_and_discount("Walker-V", overrides=["sac.discount=0.9"]) == (6, 0.9)
+    assert repeat_and_discount("Walker-V", action_repeat=2) == (2, 0.997)
+    assert repeat_and_discount("Walker-V", "paper") == (1, 0.99)
+    assert repeat_and_discount("Ant-v5") == (3, 0.993)  # Gymnasium's is another body
