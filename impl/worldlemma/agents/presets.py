@@ -110,6 +110,8 @@ _ROBOTS: dict[str | None, tuple[str, ...]] = {
     ),
     "Ant": _ANT,
     "Ant-V": (*_ANT, "warmup_hold=3", "sac.discount=0.92", "sac.entropy_per_action=-1.5"),
+    # Another simulator's step may already last as long as three of ours.
+    None: ("action_repeat=1", "sac.horizon=3"),
 }
 """Where a task, or else its body, departs from "locomotion", whose own values are Hopper's."""
 

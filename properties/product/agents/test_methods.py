@@ -195,4 +195,4 @@ def test_a_robots_own_values_yield_to_the_users_and_belong_to_its_preset_alone()
     assert repeat_and_discount("Walker-V", overrides=["sac.discount=0.9"]) == (6, 0.9)
     assert repeat_and_discount("Walker-V", action_repeat=2) == (2, 0.997)
     assert repeat_and_discount("Walker-V", "paper") == (1, 0.99)
-    assert repeat_and_discount("Ant-v5") == (3, 0.993)  # Gymnasium's is another body
+    assert repeat_and_discount("Ant-v5") == (1, 0.993)  # Gymnasium's is another body
