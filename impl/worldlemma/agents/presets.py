@@ -102,6 +102,8 @@ _ANT = (
     *("sac.initial_temperature=0.05", "sac.entropy_per_action=-1"),
 )
 _ROBOTS: dict[str | None, tuple[str, ...]] = {
+    # Its gait swings from one thousand steps to the next, and a longer average is steadier.
+    "Hopper-P": ("sac.policy_rate=0.001",),
     "Walker": _WALKER,
     # Blind to its pitch, it can only stand by bracing its legs, which long, steady actions find.
     "Walker-V": (

@@ -15,13 +15,13 @@ PRESET_JOBS = {
     "figure-2-cpu": 2 * 5 * 3,
     "figure-3-cpu": 2 * 4 * 3,
     "table-1-cpu": 3 * 4 * 3,
-    "study-pendulum": 4 * 3,
+    "study-pendulum": 9 * 3,
     "study-faults": 2 * 3,
-    "study-hopper": 2 * 3 + 2,
-    "study-short": 4,
+    "study-hopper": 2 * 3,
+    "study-short": 5,
     "study-denoising": 6 * 3 + 5,
-    "tuning-pendulum": 5 * 2,
-    "tuning-hopper": 2,
+    "tuning-pendulum": 3 + 4 + 2 * 2 + 3,
+    "tuning-hopper": 4,
 }
 
 

@@ -1,9 +1,12 @@
 """The control study is tuned fairly, and its page quotes the committed results."""
 
+import pytest
+
 from experiments.control.page import PAGE, blocks, committed
 from experiments.control.tuning import best, candidates
 from experiments.publishing import filled
-from worldlemma._core.settings import flatten_config
+from worldlemma._core.settings import config_from_json, flatten_config
+from worldlemma.agents import TrainConfig
 from worldlemma.sweep import load_sweep
 
 
@@ -32,11 +35,33 @@ def test_each_result_has_the_jobs_of_its_preset():
         assert results["finished"] == [job.name for job in load_sweep(name).jobs], name
 
 
-def test_dbc_runs_on_hopper_with_its_best_settings():
-    chosen = best(candidates(committed()["tuning-hopper"])["Hopper-P", "dbc"]).choices
-    jobs = [job for job in load_sweep("study-hopper").jobs if job.settings.get("method") == "dbc"]
+@pytest.mark.parametrize(
+    ("name", "baselines"),
+    [("pendulum", {"stack", "recurrent", "dbc", "dmbp", "dmbp-clean"}), ("hopper", {"dbc"})],
+)
+def test_each_baseline_was_tuned_and_ran_with_its_best_settings(name, baselines):
+    sweeps = committed()
+    tried, compared = candidates(sweeps[f"tuning-{name}"]), set()
+    for series in series_of(sweeps[f"study-{name}"]):
+        settings = flatten_config(series["settings"])
+        if (method := settings["method"]) in baselines:
+            own = tried[settings["task"], method]
+            assert len(own) > 1
+            assert best(own).choices.items() <= settings.items(), series["label"]
+            compared.add(method)
+    assert compared == baselines
+
+
+@pytest.mark.parametrize("name", ["pendulum", "faults", "hopper", "short"])
+def test_the_study_ran_with_the_settings_that_its_preset_gives_today(name):
+    jobs = [job for job in load_sweep(f"study-{name}").jobs if job.kind == "train"]
+    stored = [series["settings"] for series in series_of(committed()[f"study-{name}"])]
     assert jobs
-    assert all(chosen.items() <= flatten_config(job.settings).items() for job in jobs)
+    for job in jobs:
+        assert any(
+            job.config() == config_from_json(TrainConfig, each | {"seed": job.settings["seed"]})
+            for each in stored
+        ), job.name
 
 
 def test_no_reported_seed_was_tuned_on():
