@@ -5,8 +5,7 @@ import pytest
 from experiments.control.page import PAGE, blocks, committed
 from experiments.control.tuning import best, candidates
 from experiments.publishing import filled
-from worldlemma._core.settings import config_from_json, flatten_config
-from worldlemma.agents import TrainConfig
+from worldlemma._core.settings import flatten_config
 from worldlemma.sweep import load_sweep
 
 
@@ -54,14 +53,14 @@ def test_each_baseline_was_tuned_and_ran_with_its_best_settings(name, baselines)
 
 @pytest.mark.parametrize("name", ["pendulum", "faults", "hopper", "short"])
 def test_the_study_ran_with_the_settings_that_its_preset_gives_today(name):
-    jobs = [job for job in load_sweep(f"study-{name}").jobs if job.kind == "train"]
-    stored = [series["settings"] for series in series_of(committed()[f"study-{name}"])]
-    assert jobs
-    for job in jobs:
-        assert any(
-            job.config() == config_from_json(TrainConfig, each | {"seed": job.settings["seed"]})
-            for each in stored
-        ), job.name
+    wanted = [job.settings for job in load_sweep(f"study-{name}").jobs if job.kind == "train"]
+    ran = [
+        series["settings"] | {"seed": run["seed"]}
+        for series in series_of(committed()[f"study-{name}"])
+        for run in series["runs"]
+    ]
+    assert len(ran) == len(wanted) > 0
+    assert all(settings in ran for settings in wanted)
 
 
 def test_no_reported_seed_was_tuned_on():
