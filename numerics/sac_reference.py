@@ -18,6 +18,8 @@ def assert_regresses_on_the_specs_target(sac, batch):
     with torch.no_grad():
         actions, log_density = textbook.draw(actor, following, noise)
         next_q = textbook.apply(targets, following, actions, normalised=sac.settings.layer_norm)
+    if sac.settings.bootstrap == "mean":  # as two critics that agree on it
+        next_q = next_q.mean(dim=0).expand_as(next_q)
     ended = continues.numpy() == 0
     arrays = rewards.numpy(), next_q[..., 0].numpy(), log_density.numpy()
     case = sac_target.Batch(*arrays, ended, np.zeros_like(ended))

@@ -18,6 +18,7 @@ QUICK = ["steps=700", "warmup=300", "sac.discount=0.5", "sac.initial_temperature
 QUICK += ["sac.learning_rate=3e-3", "sac.hidden=32,32", "sac.batch_size=64", "noise=0.02"]
 QUICK += ["dmbp.first_updates=100", "frames=2", "recurrent.memory_dim=16"]
 QUICK += ["recurrent.length=4", "recurrent.burn_in=2", "recurrent.learning_rate=0.01"]
+QUICK += ["sac.entropy_per_action=-1", "sac.bootstrap=lower"]
 
 
 def final_return(task, method, folder, device, *overrides):

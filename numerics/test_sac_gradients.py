@@ -18,10 +18,10 @@ from worldlemma.csr import Episode
 SIZE, FEATURES, ACTIONS = 32, 5, 3
 
 
-def make(device):
+def make(device, *overrides):
     generator = torch.Generator().manual_seed(0)
     config = agents.configure(
-        "Pendulum-P", overrides=["sac.hidden=16,12", f"sac.batch_size={SIZE}"]
+        "Pendulum-P", overrides=["sac.hidden=16,12", f"sac.batch_size={SIZE}", *overrides]
     )
     sac = SAC(FEATURES, ACTIONS, config, generator, torch.device(device))
     shapes = [(SIZE, FEATURES), (SIZE, ACTIONS), (SIZE,), (SIZE, FEATURES), (SIZE,)]
@@ -65,8 +65,9 @@ def test_the_replays_transitions_keep_the_n_step_contract(device):
     assert result.passed, result
 
 
-def test_the_critics_regress_on_the_specs_target(device):
-    sac, batch = make(device)
+@pytest.mark.parametrize("bootstrap", ["lower", "mean"])
+def test_the_critics_regress_on_the_specs_target(device, bootstrap):
+    sac, batch = make(device, f"sac.bootstrap={bootstrap}")
     for _ in range(5):  # so that the averaged critics are not the critics
         sac.update(batch)
     assert_regresses_on_the_specs_target(sac, batch)
