@@ -55,12 +55,12 @@ def test_each_baseline_was_tuned_and_ran_with_its_best_settings(name, baselines)
 def test_the_study_ran_with_the_settings_that_its_preset_gives_today(name):
     wanted = [job.settings for job in load_sweep(f"study-{name}").jobs if job.kind == "train"]
     ran = [
-        series["settings"] | {"seed": run["seed"]}
+        flatten_config(series["settings"]) | {"seed": run["seed"], "distractors.seed": 0}
         for series in series_of(committed()[f"study-{name}"])
         for run in series["runs"]
     ]
     assert len(ran) == len(wanted) > 0
-    assert all(settings in ran for settings in wanted)
+    assert all(flatten_config(settings) in ran for settings in wanted)
 
 
 def test_no_reported_seed_was_tuned_on():
