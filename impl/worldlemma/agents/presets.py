@@ -102,10 +102,10 @@ _ANT = (
     *("sac.initial_temperature=0.05", "sac.entropy_per_action=-1"),
 )
 _ROBOTS: dict[str | None, tuple[str, ...]] = {
-    # Its gait swings from one thousand steps to the next, and a longer average is steadier.
+    # Its return swings between evaluations, and a longer average is steadier.
     "Hopper-P": ("sac.policy_rate=0.001",),
     "Walker": _WALKER,
-    # Blind to its pitch, it can only stand by bracing its legs, which long, steady actions find.
+    # It cannot see its pitch, and stayed up longest with long, steady actions.
     "Walker-V": (
         *(*_WALKER, "warmup_hold=10", "action_repeat=6"),
         *("sac.horizon=4", "sac.entropy_per_action=-2.5"),
